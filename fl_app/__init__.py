@@ -1,0 +1,1 @@
+"""Federated learning on Flower that sends far fewer bytes."""

@@ -1,0 +1,89 @@
+"""Data sets saved with `numpy.savez`."""
+
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fl_app.errors import InputError
+from fl_app.tasks.data.dataset import Dataset
+
+MOST_CHANNELS = 4
+
+
+def load_npz(path: Path) -> Dataset:
+    arrays = _read(path)
+    splits = ["train", "test"] if {"x_test", "y_test"} & arrays.keys() else ["train"]
+    missing = [name for s in splits for name in (f"x_{s}", f"y_{s}") if name not in arrays]
+    if missing:
+        raise InputError(f"{path} lacks {', '.join(missing)}; it has {sorted(arrays)}")
+    inputs = [_checked_inputs(arrays[f"x_{split}"], f"x_{split} in {path}") for split in splits]
+    labels = [_checked_labels(arrays[f"y_{split}"], f"y_{split} in {path}") for split in splits]
+    for split, x, y in zip(splits, inputs, labels, strict=True):
+        if len(x) != len(y):
+            raise InputError(f"{path} has {len(x)} rows in x_{split} but {len(y)} in y_{split}")
+    _check_splits_agree(path, inputs, labels)
+    classes, numbered = np.unique(np.concatenate(labels), return_inverse=True)
+    return Dataset.build(
+        _channels_first(np.concatenate(inputs)),
+        numbered,
+        [str(name) for name in classes],
+        len(labels[0]) if len(splits) == 2 else None,
+    )
+
+
+def _read(path: Path) -> dict[str, NDArray[Any]]:
+    try:
+        with np.lib.npyio.NpzFile(path, allow_pickle=False) as archive:
+            return {name.lower(): archive[name] for name in archive.files}
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(f"{path} cannot be read as an .npz of plain arrays: {error}") from error
+
+
+def _checked_inputs(inputs: NDArray[Any], name: str) -> NDArray[Any]:
+    if inputs.size == 0:
+        raise InputError(f"{name} is empty")
+    if inputs.dtype.kind not in "biuf" or not 2 <= inputs.ndim <= 4:
+        raise InputError(
+            f"{name} must hold numbers in 2 to 4 dimensions, an example a row; "
+            f"it is {inputs.dtype} of shape {inputs.shape}"
+        )
+    if not np.isfinite(inputs).all():
+        raise InputError(f"{name} contains NaN or infinity")
+    return inputs
+
+
+def _checked_labels(labels: NDArray[Any], name: str) -> NDArray[Any]:
+    if labels.ndim == 2 and labels.shape[1] == 1:
+        labels = labels[:, 0]
+    if labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(1) == 1).all():
+        return np.asarray(labels.argmax(1))
+    if labels.ndim != 1:
+        raise InputError(f"{name} must hold a label or a one-hot row for each example")
+    if labels.dtype.kind in "SU":
+        return labels.astype(str)
+    if labels.dtype.kind not in "biuf" or not (np.isfinite(labels) & (labels == labels // 1)).all():
+        raise InputError(f"{name} must hold class labels: whole numbers or text")
+    return labels.astype(np.int64)
+
+
+def _check_splits_agree(path: Path, inputs: list[NDArray[Any]], labels: list[NDArray[Any]]) -> None:
+    train, test = inputs[0], inputs[-1]
+    if train.shape[1:] != test.shape[1:] or (train.dtype == np.uint8) != (test.dtype == np.uint8):
+        raise InputError(
+            f"in {path}, x_train holds {train.dtype} examples of shape {train.shape[1:]} "
+            f"but x_test {test.dtype} examples of shape {test.shape[1:]}"
+        )
+    if not np.isin(labels[-1].astype(str), labels[0].astype(str)).any():
+        raise InputError(f"in {path}, y_train and y_test have no label in common")
+
+
+def _channels_first(inputs: NDArray[Any]) -> NDArray[Any]:
+    if inputs.ndim == 3:
+        return inputs[:, None]
+    if inputs.ndim == 4 and inputs.shape[3] <= MOST_CHANNELS < inputs.shape[1]:
+        return inputs.transpose(0, 3, 1, 2)
+    return inputs

@@ -1,0 +1,11 @@
+"""The folder that the user's relative paths start from."""
+
+import os
+from pathlib import Path
+
+# The launcher runs Flower elsewhere, because Ray imports from its working directory first.
+WORKDIR_VARIABLE = "PRESSFLOWER_WORKDIR"
+
+
+def working_directory() -> Path:
+    return Path(os.environ.get(WORKDIR_VARIABLE) or Path.cwd())
