@@ -1,0 +1,130 @@
+"""Cutting a model into blocks of similar size: small tensors are joined and large ones split.
+
+Encoder and decoder derive the same blocks from the layout, so none of this is sent.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from itertools import accumulate, product, repeat
+from typing import Any
+
+import numpy as np
+
+from fl_app.codecs.layout import Array, Arrays, Layout
+from fl_app.codecs.residual.workspace import MOST_LINES, MOST_VALUES
+
+Shape = tuple[int, ...]
+
+MODELLED_DTYPES = ("float32", "float16", "bfloat16")
+# Joined tensors share Pcodec's bins. Without a model of their scales, only tiny ones gain.
+TINY = 2**9
+# A large tensor's block has at least this many rows if it can, to spread each column's header.
+TALL = 2**9
+
+
+@dataclass(frozen=True)
+class Kind:
+    dtype: np.dtype[Any]
+    has_reference: bool
+
+    @cached_property
+    def is_modelled(self) -> bool:
+        return self.has_reference and self.dtype.name in MODELLED_DTYPES
+
+    def matrix_shape(self, shape: Shape) -> tuple[int, int]:
+        size = math.prod(shape)
+        rows = next((side for side in shape if side > 1), 1)
+        return (rows, size // rows) if self.is_modelled else (size, 1)
+
+
+@dataclass(frozen=True)
+class Joined:
+    """Whole tensors, end to end."""
+
+    kind: Kind
+    shapes: dict[str, Shape]
+
+    @cached_property
+    def matrices(self) -> Array:
+        return np.array([self.kind.matrix_shape(shape) for shape in self.shapes.values()])
+
+    @cached_property
+    def _offsets(self) -> list[int]:
+        sizes = (math.prod(shape) * self.kind.dtype.itemsize for shape in self.shapes.values())
+        return list(accumulate(sizes, initial=0))
+
+    def read(self, arrays: Arrays) -> Array:
+        return np.frombuffer(b"".join(map(arrays.__getitem__, self.shapes)), self.kind.dtype)
+
+    def allocate(self, arrays: dict[str, Array]) -> Array:
+        """Add this block's tensors to `arrays`, and return the part to be filled."""
+        dtype, memory = self.kind.dtype, np.empty(self._offsets[-1], np.uint8)
+        views = map(np.ndarray, self.shapes.values(), repeat(dtype), repeat(memory), self._offsets)
+        arrays.update(zip(self.shapes, views, strict=True))
+        return memory.view(dtype)
+
+
+@dataclass(frozen=True)
+class Window:
+    """A rectangle of one large tensor."""
+
+    kind: Kind
+    name: str
+    shape: Shape
+    rows: slice
+    columns: slice
+
+    @cached_property
+    def matrices(self) -> Array:
+        return np.array([[span.stop - span.start for span in (self.rows, self.columns)]])
+
+    def read(self, arrays: Arrays) -> Array:
+        return arrays[self.name].reshape(self.kind.matrix_shape(self.shape))[
+            self.rows, self.columns
+        ]
+
+    def allocate(self, arrays: dict[str, Array]) -> Array:
+        if arrays[self.name] is None:
+            arrays[self.name] = np.empty(self.shape, self.kind.dtype)
+        return self.read(arrays)
+
+
+Block = Joined | Window
+
+
+@lru_cache(maxsize=16)
+def plan_blocks(layout: Layout, unmatched: frozenset[str]) -> list[Block]:
+    """`unmatched` names the tensors that have no reference. Empty tensors are in no block."""
+    blocks: list[Block] = []
+    filling: dict[Kind, tuple[Joined, int]] = {}
+    for name, dtype, shape in layout.tensors:
+        kind, size = Kind(dtype, name not in unmatched), math.prod(shape)
+        if not size:
+            continue
+        if size > (MOST_VALUES if kind.is_modelled else TINY) or (
+            kind.matrix_shape(shape)[1] > MOST_LINES
+        ):
+            blocks += _windows(kind, name, shape)
+            continue
+        block, used = filling.get(kind, (None, 0))
+        if block is None or used + size > MOST_VALUES:
+            block, used = Joined(kind, {}), 0
+            blocks.append(block)
+        block.shapes[name] = shape
+        filling[kind] = block, used + size
+    return blocks
+
+
+def _windows(kind: Kind, name: str, shape: Shape) -> Iterator[Window]:
+    rows, columns = kind.matrix_shape(shape)
+    row_spans = _spans(rows, max(TALL, MOST_VALUES // columns))
+    tallest = -(-rows // len(row_spans))
+    column_spans = _spans(columns, min(MOST_LINES, MOST_VALUES // tallest))
+    return (Window(kind, name, shape, *spans) for spans in product(row_spans, column_spans))
+
+
+def _spans(length: int, longest: int) -> list[slice]:
+    count = -(-length // longest)
+    return [slice(length * part // count, length * (part + 1) // count) for part in range(count)]

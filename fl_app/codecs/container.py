@@ -1,0 +1,89 @@
+"""The frame around every codec's data: header, layout, reference digest and checksum."""
+
+import io
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import chain
+
+import xxhash
+import zstandard
+
+from fl_app.codecs.layout import Array, Layout
+from fl_app.codecs.reader import PayloadError, Reader, with_length
+from fl_app.codecs.reference import Reference
+
+Piece = bytes | Array
+
+MAGIC = b"PFLW"
+VERSION = 1
+DIGEST_SIZE = 16
+CHECKSUM_SIZE = 8
+LONGEST_LAYOUT = 2**24
+
+
+def frame(spec: str, layout: Layout, reference: Reference | None, body: Iterable[Piece]) -> bytes:
+    header = MAGIC + bytes([VERSION, reference is not None, len(spec)]) + spec.encode("ascii")
+    # BytesIO hands over its buffer without a copy, which joining the pieces would need.
+    payload, checksum = io.BytesIO(), xxhash.xxh3_64()
+    trailer = (held.digest() for held in [reference] if held)
+    for piece in chain([header, with_length(_pack_layout(layout, reference))], body, trailer):
+        payload.write(piece)  # type: ignore[arg-type]
+        checksum.update(piece)  # type: ignore[arg-type]
+    payload.write(checksum.digest())
+    return payload.getvalue()
+
+
+def _pack_layout(layout: Layout, reference: Reference | None) -> bytes:
+    if reference and layout.text == reference.layout.text:
+        return b""
+    if len(layout.text) > LONGEST_LAYOUT:
+        raise ValueError(f"the tensors' names and shapes take more than {LONGEST_LAYOUT} bytes")
+    return zstandard.ZstdCompressor(dict_data=_dictionary(reference)).compress(layout.text)
+
+
+def _dictionary(reference: Reference | None) -> zstandard.ZstdCompressionDict:
+    text = reference.layout.text if reference else b""
+    return zstandard.ZstdCompressionDict(text, zstandard.DICT_TYPE_RAWCONTENT)
+
+
+@dataclass(frozen=True)
+class Frame:
+    """The parts of a payload whose checksum is right."""
+
+    spec: str
+    packed_layout: memoryview
+    body: Reader
+    reference_digest: bytes | None
+
+    @classmethod
+    def open(cls, payload: bytes) -> "Frame":
+        data = memoryview(payload)
+        if data[: len(MAGIC)] != MAGIC:
+            raise PayloadError("not a Pressflower payload, or one that is damaged at its start")
+        content = data[:-CHECKSUM_SIZE]
+        if xxhash.xxh3_64_digest(content) != data[-CHECKSUM_SIZE:]:
+            raise PayloadError("the payload is damaged or cut short: its checksum is wrong")
+        reader = Reader(content[len(MAGIC) :])
+        if (version := reader.byte()) != VERSION:
+            raise PayloadError(
+                f"the payload has format version {version} and this release reads {VERSION}; "
+                "upgrade Pressflower"
+            )
+        has_reference = reader.byte()
+        spec = str(reader.take(reader.byte()), "ascii", "replace")
+        packed_layout = reader.sized()
+        if not has_reference:
+            return cls(spec, packed_layout, reader, None)
+        body = Reader(reader.take(max(len(reader.rest) - DIGEST_SIZE, 0)))
+        return cls(spec, packed_layout, body, bytes(reader.take(DIGEST_SIZE)))
+
+    def layout(self, reference: Reference | None) -> Layout:
+        if reference and not self.packed_layout:
+            return reference.layout
+        try:
+            if not 0 <= zstandard.frame_content_size(self.packed_layout) <= LONGEST_LAYOUT:
+                raise ValueError("it is too long")
+            decompressor = zstandard.ZstdDecompressor(dict_data=_dictionary(reference))
+            return Layout.parse(decompressor.decompress(self.packed_layout))
+        except (ValueError, zstandard.ZstdError) as error:
+            raise PayloadError(f"the payload's list of tensors is malformed: {error}") from error

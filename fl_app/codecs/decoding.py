@@ -1,0 +1,53 @@
+"""Payloads to arrays, whichever codec made them."""
+
+from fl_app.codecs.container import Frame
+from fl_app.codecs.layout import Array, Arrays
+from fl_app.codecs.reader import PayloadError
+from fl_app.codecs.reference import Reference
+from fl_app.codecs.registry import get_codec
+from fl_app.errors import InputError
+
+SIZE_ALLOWANCE = 2**30
+
+
+def decode(
+    payload: bytes, reference: Arrays | None = None, max_bytes: int | None = None
+) -> dict[str, Array]:
+    """The full weights in `payload`, or PayloadError.
+
+    The result may take `max_bytes`: by default 1 GiB plus four times the payload and reference.
+    """
+    frame = Frame.open(payload)
+    if frame.reference_digest is None:
+        return _decode_frame(frame, None, max_bytes)
+    if not reference:
+        raise PayloadError("the payload was coded against a reference, and none was given")
+    held = Reference(reference)
+    try:
+        return _decode_frame(frame, held, max_bytes)
+    finally:
+        # Checked last, since hashing runs beside decoding. It explains any other failure.
+        if held.digest() != frame.reference_digest:
+            raise PayloadError(
+                f"wrong reference: the payload needs model {frame.reference_digest.hex()}, "
+                f"not {held.digest().hex()}"
+            ) from None
+
+
+def _decode_frame(frame: Frame, held: Reference | None, max_bytes: int | None) -> dict[str, Array]:
+    try:
+        codec = get_codec(frame.spec)
+    except InputError as error:
+        raise PayloadError(f"this release cannot decode the payload: {error}") from None
+    layout = frame.layout(held)
+    if max_bytes is None:
+        max_bytes = SIZE_ALLOWANCE + 4 * (
+            len(frame.body.rest) + (held.layout.nbytes if held else 0)
+        )
+    if layout.nbytes > max_bytes:
+        raise PayloadError(
+            f"the payload would decode to {layout.nbytes} bytes, past max_bytes={max_bytes}"
+        )
+    arrays = codec.decode_body(layout, frame.body, held.matched(layout) if held else {})
+    frame.body.finish()
+    return arrays

@@ -1,0 +1,81 @@
+"""Numba kernels, compiled once a machine and version of the code."""
+
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numba
+import platformdirs
+import xxhash
+from numba.core.caching import UserWideCacheLocator
+
+Kernel = Callable[..., Any]
+
+
+@cache
+def _source_digest(folder: Path) -> str:
+    sources = [Path(__file__), *sorted(folder.glob("*.py"))]
+    return xxhash.xxh3_64_hexdigest(b"".join(path.read_bytes() for path in sources))
+
+
+class ContentLocator(UserWideCacheLocator):  # type: ignore[misc]
+    """Keys Numba's cache by the text of a kernel's whole package.
+
+    Numba's own key is one file's path and date. That misses changes to callees in other
+    files, and Flower unpacks the app to a new path for each bundle.
+    """
+
+    def get_source_stamp(self) -> str:
+        return _source_digest(Path(self._py_file).parent)
+
+    def get_cache_path(self) -> str:
+        cache_root = platformdirs.user_cache_path("pressflower")
+        return str(cache_root / "kernels" / self.get_source_stamp())
+
+
+def _compile(function: Kernel, **options: Any) -> Kernel:
+    # Kernels never allocate, so reference counting (_nrt) would only slow their slices down.
+    compiled: Kernel = numba.njit(function, nogil=True, error_model="numpy", _nrt=False, **options)
+    return compiled
+
+
+def kernel(function: Kernel) -> Kernel:
+    """Each float operation rounds once, as IEEE 754 says, so all CPUs agree."""
+    return _compile(function, fastmath=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+
+
+def inlined(function: Kernel) -> Kernel:
+    """A `kernel` for the inside of loops, which vectorize only when it is inlined."""
+    return _compile(
+        function, fastmath=False, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True
+    )
+
+
+def macro(function: Kernel) -> Kernel:
+    """Expanded in its caller: the only way for a kernel to return a slice."""
+    return _compile(function, inline="always")
+
+
+def estimator(function: Kernel) -> Kernel:
+    """Free to reorder sums: only for choices that the encoder writes down."""
+    fastmath = {"reassoc", "contract", "nsz"}
+    return _compile(
+        function,
+        fastmath=fastmath,
+        forceinline=True,
+        no_cpython_wrapper=True,
+        no_cfunc_wrapper=True,
+    )
+
+
+def entry_point(function: Kernel) -> Kernel:
+    """A `kernel` that Python calls. It is cached with everything that it calls."""
+    usual = numba.config.CACHE_LOCATOR_CLASSES
+    numba.config.CACHE_LOCATOR_CLASSES = f"{__name__}.ContentLocator"
+    try:
+        return _compile(function, fastmath=False, cache=True)
+    except RuntimeError:  # No writable cache folder: compile in each process.
+        return _compile(function, fastmath=False)
+    finally:
+        numba.config.CACHE_LOCATOR_CLASSES = usual

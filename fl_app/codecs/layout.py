@@ -1,0 +1,125 @@
+"""A model's tensors apart from their values: names, dtypes and shapes."""
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from itertools import pairwise, repeat
+from operator import attrgetter
+from typing import Annotated, Any
+
+import ml_dtypes
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+from pydantic import Field, TypeAdapter
+
+Array = NDArray[Any]
+Arrays = Mapping[str, Array]
+Tensor = tuple[str, np.dtype[Any], tuple[int, ...]]
+
+DTYPES: dict[str, np.dtype[Any]] = {
+    np.dtype(kind).name: np.dtype(kind)
+    for kind in (
+        *(np.float64, np.float32, np.float16, ml_dtypes.bfloat16),
+        *(ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2, np.complex64, np.complex128),
+        *(np.int64, np.int32, np.int16, np.int8, np.uint64, np.uint32, np.uint16, np.uint8, bool),
+    )
+}
+_DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
+RUN_BYTES = 2**18
+_Shape = Annotated[tuple[Annotated[int, Field(ge=0, lt=2**63)], ...], Field(max_length=32)]
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """Made by `layout_of` or `Layout.parse`, which give equal layouts the same object."""
+
+    tensors: tuple[Tensor, ...]
+
+    @cached_property
+    def text(self) -> bytes:
+        rows = [(name, _DTYPE_NAMES[dtype], shape) for name, dtype, shape in self.tensors]
+        return json.dumps(rows, separators=(",", ":")).encode()
+
+    @cached_property
+    def nbytes(self) -> int:
+        return sum(dtype.itemsize * math.prod(shape) for _, dtype, shape in self.tensors)
+
+    @cached_property
+    def runs(self) -> list[slice]:
+        """Neighbours to join before hashing, since each call gives up the GIL and waits for it."""
+        starts, room = [], 0
+        for index, (_, dtype, shape) in enumerate(self.tensors):
+            size = dtype.itemsize * math.prod(shape)
+            if size >= room:
+                starts.append(index)
+                room = RUN_BYTES
+            room -= size
+        return [slice(*ends) for ends in pairwise([*starts, len(self.tensors)])]
+
+    @cached_property
+    def _blank(self) -> dict[str, Any]:
+        return {
+            name: np.empty(shape, dtype) if 0 in shape else None
+            for name, dtype, shape in self.tensors
+        }
+
+    def blank(self) -> dict[str, Array]:
+        """A model to fill in: the names in order, with None for each tensor that has values."""
+        return self._blank.copy()
+
+    @staticmethod
+    def parse(text: bytes) -> "Layout":
+        """The inverse of `text`. Raises ValueError."""
+        rows = TypeAdapter(list[tuple[str, str, _Shape]]).validate_json(text, strict=True)
+        if len({name for name, _, _ in rows}) < len(rows):
+            raise ValueError("a tensor's name is repeated")
+        if unknown := {dtype for _, dtype, _ in rows} - DTYPES.keys():
+            raise ValueError(f"unknown dtype {unknown.pop()!r}")
+        # NumPy refuses such shapes even for arrays with no values.
+        if any(math.prod(side or 1 for side in shape) >= 2**58 for _, _, shape in rows):
+            raise ValueError("a shape is too large")
+        return _interned(
+            *zip(*[(name, DTYPES[dtype], shape) for name, dtype, shape in rows], strict=True)
+        )
+
+
+@lru_cache(maxsize=16)
+def _interned(*columns: tuple[Any, ...]) -> Layout:
+    tensors = tuple(zip(*columns, strict=True))
+    for name, dtype, _ in tensors:
+        if not isinstance(name, str):
+            raise TypeError(f"tensor names must be strings, not {name!r}")
+        if dtype not in _DTYPE_NAMES:
+            raise TypeError(f"tensor {name!r} has dtype {dtype}; supported: {', '.join(DTYPES)}")
+    return Layout(tensors)
+
+
+def contiguous(arrays: Arrays) -> dict[str, Array]:
+    """The same values in C order, copied only where they are not."""
+    if not isinstance(arrays, Mapping):
+        raise TypeError(f"expected a mapping of names to arrays, not {type(arrays).__name__}")
+    # Here and below, `map` keeps Python out of the loop: models may have thousands of tensors.
+    ordered = map(np.asarray, arrays.values(), repeat(None), repeat("C"))
+    return dict(zip(arrays, ordered, strict=True))
+
+
+def layout_of(arrays: Arrays) -> Layout:
+    dtypes, shapes = (tuple(map(attrgetter(key), arrays.values())) for key in ("dtype", "shape"))
+    return _interned(tuple(arrays), dtypes, shapes)
+
+
+def hash_contiguous(layout: Layout, arrays: Arrays, hasher: Any) -> Any:
+    hasher.update(layout.text)
+    values = list(arrays.values())
+    for run in layout.runs:
+        hasher.update(b"".join(values[run]) if run.stop - run.start > 1 else values[run.start])
+    return hasher
+
+
+def digest(arrays: Arrays) -> str:
+    """A model's name on the wire. It guards against mistakes, not against forgery."""
+    arrays = contiguous(arrays)
+    return str(hash_contiguous(layout_of(arrays), arrays, xxhash.xxh3_128()).hexdigest())

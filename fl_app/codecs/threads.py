@@ -1,0 +1,43 @@
+"""One pool of threads for all coding. The kernels, Pcodec and xxHash release the GIL."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
+from typing import TypeVar
+
+T = TypeVar("T")
+
+MOST_THREADS = 8
+# Below this many bytes, handing work to another thread takes longer than doing it.
+WORTH_A_THREAD = 2**20
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return ThreadPoolExecutor(min(cores or 1, MOST_THREADS), "pressflower-codec")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+def in_background(task: Callable[[], T], nbytes: int) -> Future[T]:
+    if nbytes >= WORTH_A_THREAD:
+        return _pool().submit(task)
+    done: Future[T] = Future()
+    done.set_result(task())
+    return done
+
+
+def in_parallel(tasks: Iterable[Callable[[], T]], nbytes: int) -> Iterator[T]:
+    """Results in order. Few tasks run ahead, so few results wait in memory."""
+    running: deque[Future[T]] = deque()
+    for task in tasks:
+        running.append(in_background(task, nbytes))
+        if len(running) > 2 * MOST_THREADS:
+            yield running.popleft().result()
+    while running:
+        yield running.popleft().result()
