@@ -9,3 +9,7 @@ WORKDIR_VARIABLE = "PRESSFLOWER_WORKDIR"
 
 def working_directory() -> Path:
     return Path(os.environ.get(WORKDIR_VARIABLE) or Path.cwd())
+
+
+def user_path(text: str) -> Path:
+    return working_directory() / os.path.expanduser(text)

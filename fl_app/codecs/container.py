@@ -56,7 +56,7 @@ class Frame:
     reference_digest: bytes | None
 
     @classmethod
-    def open(cls, payload: bytes) -> "Frame":
+    def open(cls, payload: bytes | memoryview) -> "Frame":
         data = memoryview(payload)
         if data[: len(MAGIC)] != MAGIC:
             raise PayloadError("not a Pressflower payload, or one that is damaged at its start")

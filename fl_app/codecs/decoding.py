@@ -11,7 +11,7 @@ SIZE_ALLOWANCE = 2**30
 
 
 def decode(
-    payload: bytes, reference: Arrays | None = None, max_bytes: int | None = None
+    payload: bytes | memoryview, reference: Arrays | None = None, max_bytes: int | None = None
 ) -> dict[str, Array]:
     """The full weights in `payload`, or PayloadError.
 

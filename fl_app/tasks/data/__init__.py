@@ -1,7 +1,5 @@
 """Data sets by name or path."""
 
-from pathlib import Path
-
 import platformdirs
 
 from fl_app.errors import InputError
@@ -9,26 +7,29 @@ from fl_app.tasks.data.dataset import Dataset, Indices
 from fl_app.tasks.data.image_folder import load_image_folder
 from fl_app.tasks.data.named import NAMED_DATASETS
 from fl_app.tasks.data.npz import load_npz
+from fl_app.workdir import user_path
 
 __all__ = ["Dataset", "Indices", "load_dataset"]
 
 
-def load_dataset(source: str, data_dir: str = "", image_size: int = 0) -> Dataset:
+def load_dataset(
+    source: str, data_dir: str | None = None, image_size: int | None = None
+) -> Dataset:
     """Load a named set, an image folder or an .npz file."""
-    path = Path(source)
+    path = user_path(source)
     if image_size and (source in NAMED_DATASETS or path.is_file()):
         raise InputError(f"image-size applies to image folders, and {source!r} is not one")
     if source in NAMED_DATASETS:
         downloads = platformdirs.user_cache_path("pressflower") / "datasets"
-        return NAMED_DATASETS[source](Path(data_dir or downloads))
+        return NAMED_DATASETS[source](user_path(data_dir) if data_dir else downloads)
     try:
         if path.is_dir():
-            return load_image_folder(path, image_size)
+            return load_image_folder(path, image_size or 0)
         if path.is_file():
             return load_npz(path)
     except OSError as error:
         raise InputError(f"cannot load the data set {source}: {error}") from error
     raise InputError(
         f"no data set {source!r}: expected one of {', '.join(NAMED_DATASETS)}, "
-        f"or an image folder or .npz file at {path.absolute()}"
+        f"or an image folder or .npz file at {path}"
     )

@@ -6,14 +6,13 @@ import importlib.util
 import inspect
 import sys
 from collections.abc import Callable
-from pathlib import Path
 from types import ModuleType
 
 import torch
 from torch import nn
 
 from fl_app.errors import InputError
-from fl_app.workdir import working_directory
+from fl_app.workdir import user_path, working_directory
 
 
 def build_custom(spec: str, input_shape: tuple[int, ...], num_classes: int) -> nn.Module:
@@ -32,12 +31,12 @@ def build_custom(spec: str, input_shape: tuple[int, ...], num_classes: int) -> n
 
 def _import(source: str) -> ModuleType:
     is_file = source.endswith(".py")
-    folder = str(Path(source).absolute().parent if is_file else Path.cwd())
+    folder = str(user_path(source).parent if is_file else working_directory())
     if folder not in sys.path:
         sys.path.append(folder)
     if not is_file:
         return importlib.import_module(source)
-    spec = importlib.util.spec_from_file_location("pressflower_user_model", source)
+    spec = importlib.util.spec_from_file_location("pressflower_user_model", user_path(source))
     assert spec is not None and spec.loader is not None
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)

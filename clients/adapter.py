@@ -1,0 +1,28 @@
+"""Lets a Message API strategy drive a NumPyClient."""
+
+from flwr.app import ConfigRecord, Message, MessageType, MetricRecord, RecordDict
+from flwr.client import NumPyClient
+
+from fl_app.wire import to_arrays, to_record
+
+
+def answer(client: NumPyClient, message: Message) -> Message:
+    """Call `fit` or `evaluate`, as the message asks."""
+    arrays = to_arrays(message.content.array_records["arrays"])
+    parameters = [array.copy() for array in arrays.values()]
+    config = dict(message.content.config_records["config"])
+    content = RecordDict()
+    if message.metadata.message_type == MessageType.TRAIN:
+        parameters, examples, metrics = client.fit(parameters, config)
+        if len(parameters) != len(arrays):
+            raise ValueError(f"fit() was given {len(arrays)} arrays and returned {len(parameters)}")
+        content["arrays"] = to_record(dict(zip(arrays, parameters, strict=True)))
+    else:
+        loss, examples, metrics = client.evaluate(parameters, config)
+        metrics = {**metrics, "loss": loss}
+    notes = {key: value for key, value in metrics.items() if isinstance(value, str | bytes | bool)}
+    numbers = {key: float(value) for key, value in metrics.items() if key not in notes}
+    content["metrics"] = MetricRecord({**numbers, "num-examples": int(examples)})
+    if notes:
+        content["notes"] = ConfigRecord(dict(notes))
+    return Message(content, reply_to=message)

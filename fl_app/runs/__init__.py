@@ -1,0 +1,5 @@
+"""The run folder."""
+
+from fl_app.runs.folder import RunFolder
+
+__all__ = ["RunFolder"]

@@ -1,0 +1,27 @@
+"""A run's records as lines for people."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from rich.filesize import decimal
+
+
+def describe_round(record: Mapping[str, Any], rounds: int) -> str:
+    number = f"{record['round']:>{len(str(rounds))}}"
+    return f"round {number}/{rounds}  {_figures(record)}  {record['seconds']:.1f} s"
+
+
+def describe_run(summary: Mapping[str, Any]) -> str:
+    return f"finished  {_figures(summary)}"
+
+
+def _figures(record: Mapping[str, Any]) -> str:
+    parts = [
+        f"{key.replace('_', ' ')} {record[key]:6.2%}"
+        for key in ("accuracy", "client_accuracy")
+        if record[key] is not None
+    ]
+    for direction in "up", "down":
+        sent, raw = record[f"bytes_{direction}"], record[f"raw_bytes_{direction}"]
+        parts.append(f"{direction} {decimal(sent)}" + (f" ({raw / sent:.2f}x)" if sent else ""))
+    return "  ".join(parts)

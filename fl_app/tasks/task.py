@@ -1,0 +1,79 @@
+"""A run's data, partition and model, built alike by the server and by every client."""
+
+import copy
+from functools import cached_property, lru_cache
+
+import numpy as np
+from torch import nn
+
+from fl_app.codecs import Arrays
+from fl_app.config import RunConfig
+from fl_app.errors import InputError
+from fl_app.seeds import random_stream
+from fl_app.tasks.data import Indices, load_dataset, partitions
+from fl_app.tasks.models import build_model
+from fl_app.tasks.training import Recipe
+from fl_app.tasks.weights import get_weights
+
+HELD_OUT_SHARE = 0.2
+
+
+class Task:
+    def __init__(self, config: RunConfig) -> None:
+        self._config = config
+        self.data = load_dataset(config.dataset, config.data_dir, config.image_size)
+        self._shares: dict[int, list[Indices]] = {}
+        self.recipe = Recipe(
+            epochs=config.local_epochs,
+            batch_size=config.batch_size,
+            optimizer=config.optimizer,
+            lr=config.learning_rate,
+            momentum=config.momentum,
+            weight_decay=config.weight_decay,
+        )
+
+    @cached_property
+    def _starting_model(self) -> nn.Module:
+        config, data = self._config, self.data
+        return build_model(config.model, data.input_shape, len(data.classes), config.seed)
+
+    def new_model(self) -> nn.Module:
+        """Simulated clients share a process, and must not share what a model remembers."""
+        return copy.deepcopy(self._starting_model)
+
+    def starting_weights(self) -> Arrays:
+        return get_weights(self._starting_model)
+
+    def examples_of(self, client: int, clients: int) -> tuple[Indices, Indices]:
+        """The examples that a client trains on, and those it holds out to evaluate."""
+        if clients not in self._shares:
+            self._shares[clients] = self._partition(clients)
+        share = self.data.train[self._shares[clients][client]]
+        if not self._config.client_eval_every:
+            return share, share[:0]
+        shuffled = random_stream(self._config.seed, "held out", client).permutation(share)
+        held_out, training = np.split(shuffled, [round(len(share) * HELD_OUT_SHARE)])
+        return training, held_out
+
+    def check(self, clients: int) -> None:
+        """Raise InputError now for whatever would stop the clients."""
+        self.examples_of(0, clients)
+        self.starting_weights()
+
+    def _partition(self, clients: int) -> list[Indices]:
+        config, labels = self._config, self.data.labels[self.data.train]
+        if clients > len(labels):
+            raise InputError(
+                f"there are more clients ({clients}) than training examples ({len(labels)})"
+            )
+        stream = random_stream(config.seed, "partition")
+        if config.partition == "dirichlet":
+            return partitions.dirichlet(labels, clients, stream, config.alpha)
+        if config.partition == "shards":
+            return partitions.shards(labels, clients, stream, config.shards_per_client)
+        return partitions.iid(labels, clients, stream)
+
+
+@lru_cache(maxsize=1)
+def task_for(config: RunConfig) -> Task:
+    return Task(config)

@@ -1,0 +1,17 @@
+"""Codecs on Flower messages: client ids, references, resync, client state and the byte ledger."""
+
+from fl_app.wire.grid import CodecGrid
+from fl_app.wire.ledger import Ledger
+from fl_app.wire.mod import KEPT, CodecMod, client_id, codec_mod
+from fl_app.wire.records import to_arrays, to_record
+
+__all__ = [
+    "KEPT",
+    "CodecGrid",
+    "CodecMod",
+    "Ledger",
+    "client_id",
+    "codec_mod",
+    "to_arrays",
+    "to_record",
+]

@@ -1,0 +1,242 @@
+"""The server's end of the wire: each message from hello to accepted reply. Nothing here waits."""
+
+import logging
+import time
+import uuid
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from itertools import count
+from pathlib import Path
+
+from flwr.app import Error, Message, MessageType, RecordDict
+from flwr.common.constant import ErrorCode
+from flwr.serverapp import Grid
+
+from fl_app.codecs import Codec, PayloadError
+from fl_app.wire.checks import find_fault
+from fl_app.wire.ledger import Ledger
+from fl_app.wire.models import ModelStore, Stored
+from fl_app.wire.protocol import (
+    ENVELOPE,
+    Part,
+    Reply,
+    Request,
+    decode_parts,
+    encode_part,
+    model_first,
+    restore,
+    seal,
+    side_codec,
+    unseal,
+    without_arrays,
+)
+from fl_app.wire.records import split_record
+from fl_app.wire.roster import Peer, Roster
+
+# Larger replies wait for their turn on disk.
+SPOOL_ABOVE = 2**16
+logger = logging.getLogger("flwr")
+
+
+@dataclass(eq=False)
+class Call:
+    """A strategy's message on its way. It may take a hello, the request and a resend."""
+
+    message: Message
+    hello_only: bool = False
+    model: tuple[str, Stored] | None = None
+    side_parts: list[tuple[Part, bytes]] = field(default_factory=list)
+    raw_bytes: int = 0
+    started: float = field(default_factory=time.monotonic)
+    # The request in flight, and Flower's id for it.
+    request: Request | None = None
+    flower_id: str = ""
+    # A call is over once it has one of these.
+    reply: tuple[Reply, bytes | Path, RecordDict] | None = None
+    failure: Error | None = None
+
+    @property
+    def node(self) -> int:
+        return self.message.metadata.dst_node_id
+
+    @property
+    def is_over(self) -> bool:
+        return self.reply is not None or self.failure is not None
+
+    def fail(self, reason: str, code: int = ErrorCode.UNKNOWN) -> None:
+        self.failure = Error(code, reason)
+
+
+class Exchange:
+    def __init__(
+        self, grid: Grid, codec: Codec, downlink: Codec, folder: Path, is_simulated: bool
+    ) -> None:
+        self.ledger, self.roster = Ledger(), Roster()
+        self.strict = False
+        self._grid, self._codec, self._downlink, self._folder = grid, codec, downlink, folder
+        self._run = uuid.uuid4().hex
+        self._state_dir = str(folder / "clients") if is_simulated else None
+        self._models = ModelStore(folder / "models", downlink)
+        self._generations = count(1)
+        self._open: set[Call] = set()
+
+    def begin(self, message: Message, hello_only: bool = False) -> Call:
+        # Flower's grids name a message as they take it, and its reply carries that name.
+        message.metadata.__dict__["_message_id"] = uuid.uuid4().hex
+        content = message.content
+        call = Call(Message(metadata=message.metadata, content=without_arrays(content)), hello_only)
+        if names := model_first(content):
+            call.model = names[0], self._models.add(content.array_records[names[0]])
+            call.raw_bytes = call.model[1].nbytes
+        for name in names[1:]:
+            record = content.array_records[name]
+            call.side_parts.append(encode_part(name, record, side_codec(self._downlink)))
+            call.raw_bytes += sum(array.nbytes for array in split_record(record)[0].values())
+        self._open.add(call)
+        self._advance(call)
+        return call
+
+    def poll(self, calls: Collection[Call]) -> None:
+        """Take in what has arrived for these calls."""
+        waiting = {call.flower_id: call for call in calls if not call.is_over}
+        for answer in self._grid.pull_messages(list(waiting)) if waiting else ():
+            self._receive(waiting[answer.metadata.reply_to_message_id], answer)
+
+    def finish(self, call: Call) -> Message:
+        """The decoded reply, or an error. The client advances only if the reply is accepted."""
+        content = None
+        try:
+            if call.failure is None:
+                content = RecordDict() if call.hello_only else self._accept(call)
+        except PayloadError as error:
+            call.fail(str(error))
+        self.abandon(call)
+        if content is not None:
+            return Message(content, reply_to=call.message)
+        assert call.failure is not None
+        logger.warning(
+            "Left out client %s: %s", self.roster.name_of(call.node), call.failure.reason
+        )
+        return Message(call.failure, reply_to=call.message)
+
+    def abandon(self, call: Call) -> None:
+        self._open.discard(call)
+        if call.reply and isinstance(call.reply[1], Path):
+            call.reply[1].unlink(missing_ok=True)
+        call.reply, call.side_parts = None, []
+
+    def prune(self) -> None:
+        held = {peer.holds for peer in self.roster.by_node.values()}
+        self._models.keep_only(held | {call.model[1].digest for call in self._open if call.model})
+
+    def _advance(self, call: Call) -> None:
+        peer = self.roster.by_node.get(call.node)
+        if peer is None:
+            self._push(call, self._request(is_hello=True), b"", None)
+        elif call.hello_only:
+            call.reply = Reply(protocol=1), b"", RecordDict()
+        else:
+            self.ledger.raw_bytes_down += call.raw_bytes
+            self._send(call, peer, peer.holds)
+
+    def _request(self, is_hello: bool = False) -> Request:
+        return Request(protocol=1, run=self._run, state_dir=self._state_dir, is_hello=is_hello)
+
+    def _send(self, call: Call, peer: Peer, held: str | None) -> None:
+        request, coded = self._request(), call.side_parts
+        request.client, request.codec = peer.client, self._codec.spec
+        request.start, request.has_kept = peer.generation, peer.has_kept
+        request.generation = next(self._generations)
+        request.needed = [peer.generation] + [
+            other.request.generation
+            for other in self._open
+            if other.node == call.node and other.request and other is not call
+        ]
+        if call.model:
+            name, stored = call.model
+            payload, request.reference = self._models.payload(stored.digest, held)
+            coded = [(Part(name=name, size=len(payload), opaque=stored.opaque), payload), *coded]
+            request.remember = stored.digest if self._downlink.uses_reference else None
+        elif self._downlink.uses_reference:
+            request.reference = request.remember = held
+        request.parts = [part for part, _ in coded]
+        self._push(call, request, b"".join(payload for _, payload in coded), call.message.content)
+
+    def _push(self, call: Call, request: Request, data: bytes, others: RecordDict | None) -> None:
+        # A hello has the type of the message behind it, since the app has a handler for that.
+        about = call.message.metadata
+        message = Message(
+            seal(request, data, others),
+            about.dst_node_id,
+            about.message_type,
+            ttl=about.ttl,
+            group_id=about.group_id,
+        )
+        call.request = request
+        call.flower_id = next(iter(self._grid.push_messages([message])), None) or ""
+        if call.flower_id:
+            self.ledger.bytes_down += len(data)
+        else:
+            call.fail("Flower did not take the message; the node may have left")
+
+    def _receive(self, call: Call, answer: Message) -> None:
+        assert call.request is not None
+        if answer.has_error() or ENVELOPE not in answer.content:
+            error = (
+                answer.error if answer.has_error() else Error(ErrorCode.UNKNOWN, "a plain reply")
+            )
+            hint = "no hello; is codec_mod first in its ClientApp's mods? " * call.request.is_hello
+            call.fail(f"{hint}{error.reason}", error.code)
+            return
+        try:
+            reply, data, others = unseal(answer.content, Reply)
+        except PayloadError as damage:
+            call.fail(str(damage))
+            return
+        self.ledger.bytes_up += len(data)
+        peer = self.roster.by_node.get(call.node)
+        if reply.status == "failed":
+            call.fail(reply.reason, ErrorCode.CLIENT_APP_RAISED_EXCEPTION)
+        elif call.request.is_hello:
+            is_taken = self.roster.knows(reply.client)
+            self.roster.enrol(call.node, reply, set(self._grid.get_node_ids()) if is_taken else ())
+            self._advance(call)
+        elif peer is None:
+            call.fail("another node has taken over its client id")
+        elif reply.status == "ok":
+            call.reply = reply, self._spool(data), others
+        elif call.request.reference:
+            logger.warning("Client %s lacks its reference model; sending it whole", peer.client)
+            self.ledger.resyncs += 1
+            self._send(call, peer, None)
+        else:
+            call.fail("it asked again for a model that it was sent whole")
+
+    def _spool(self, data: bytes) -> bytes | Path:
+        if len(data) <= SPOOL_ABOVE:
+            return data
+        path = self._folder / f"{uuid.uuid4().hex}.reply"
+        path.write_bytes(data)
+        return path
+
+    def _accept(self, call: Call) -> RecordDict | None:
+        assert call.reply is not None and call.request is not None
+        reply, data, others = call.reply
+        sent = self._models.get(call.model[1].digest) if call.model else None
+        decoded = decode_parts(
+            reply.parts, data.read_bytes() if isinstance(data, Path) else data, sent
+        )
+        self.ledger.raw_bytes_up += sum(a.nbytes for arrays in decoded for a in arrays.values())
+        if sent and call.message.metadata.message_type.startswith(MessageType.TRAIN):
+            update = decoded[0] if decoded else None
+            if fault := find_fault(sent, update, others, self.strict):
+                call.fail(fault)
+                return None
+        peer = self.roster.by_node.get(call.node)
+        if peer and call.request.generation > peer.generation:
+            peer.generation, peer.has_kept = call.request.generation, reply.has_kept
+            peer.holds = call.request.remember
+            if reply.lost_kept:
+                logger.warning("Client %s has lost the arrays that it kept", peer.client)
+                self.ledger.lost_states += 1
+        return restore(others, reply.parts, decoded)

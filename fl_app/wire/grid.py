@@ -1,0 +1,226 @@
+"""CodecGrid: a Flower Grid that codes the arrays in every message."""
+
+import logging
+import os
+import shutil
+import tempfile
+import threading
+import time
+import weakref
+from collections import deque
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+from flwr.app import Message, MessageType, RecordDict
+from flwr.proto.node_pb2 import NodeInfo
+from flwr.serverapp import Grid
+from flwr.supercore.run import Run
+from flwr.superlink.grid import InMemoryGrid
+
+from fl_app.codecs import CODECS, Codec, decode, get_codec
+from fl_app.errors import InputError, RunError, first_few
+from fl_app.wire.exchange import Call, Exchange
+from fl_app.wire.roster import client_order
+
+# About this much of the server's memory may be taken by messages on their way.
+MEMORY_BUDGET = 2**26
+NOTICE_SECONDS = 30
+logger = logging.getLogger("flwr")
+
+
+def choose_codecs(codec: str | Codec, downlink: str | Codec | None) -> tuple[Codec, Codec]:
+    """The codecs for replies and for requests."""
+    up = get_codec(codec)
+    down = get_codec(downlink or ("none" if up.name == "none" else "pcodec"))
+    for chosen in up, down:
+        if CODECS.get(chosen.name) is not type(chosen):
+            raise InputError(f"{chosen!r} must be in fl_app.codecs.CODECS, on clients too")
+    return up, down
+
+
+class CodecGrid(Grid):
+    """Wraps the grid of any strategy. Its clients need `codec_mod`, and no setting.
+
+    `window` limits the messages in flight. By default a simulation has enough to keep this
+    machine's cores busy, and a deployment has no limit.
+    """
+
+    def __init__(
+        self,
+        grid: Grid,
+        codec: str | Codec = "pcodec",
+        downlink: str | Codec | None = None,
+        window: int | None = None,
+    ) -> None:
+        if isinstance(grid, CodecGrid):
+            raise InputError("this grid is a CodecGrid already; wrap a grid only once")
+        if window is not None and window < 1:
+            raise InputError(f"window must be at least 1, not {window}")
+        self.codec, self.downlink = choose_codecs(codec, downlink)
+        self._grid, self._window = grid, window
+        self._is_simulated = isinstance(grid, InMemoryGrid)
+        self._folder = Path(tempfile.mkdtemp(prefix="pressflower-"))
+        self.close = weakref.finalize(self, shutil.rmtree, self._folder, ignore_errors=True)
+        self._exchange = Exchange(grid, self.codec, self.downlink, self._folder, self._is_simulated)
+        self.ledger = self._exchange.ledger
+        self._pushed: dict[str, Call] = {}
+        # The legacy API calls a grid from several threads.
+        self._lock = threading.Lock()
+        # Kernels compile here, once a machine, instead of in every simulated client at once.
+        sample = {"weights": np.ones(64, np.float32)}
+        for used in self.codec, self.downlink:
+            decode(used.encode(sample, sample), sample)
+
+    def set_run(self, run: Run) -> None:
+        self._grid.set_run(run)
+
+    @property
+    def run(self) -> Run:
+        return self._grid.run
+
+    def create_message(
+        self,
+        content: RecordDict,
+        message_type: str,
+        dst_node_id: int,
+        group_id: str,
+        ttl: float | None = None,
+    ) -> Message:
+        return self._grid.create_message(content, message_type, dst_node_id, group_id, ttl)
+
+    def get_node_ids(self) -> Iterable[int]:
+        return self._grid.get_node_ids()
+
+    def get_nodes(self) -> Iterable[NodeInfo]:
+        return self._grid.get_nodes()
+
+    def push_messages(self, messages: Iterable[Message]) -> list[str]:
+        with self._lock:
+            calls = [self._exchange.begin(message) for message in messages]
+            pushed = {call.message.metadata.message_id: call for call in calls}
+            self._pushed |= pushed
+        return list(pushed)
+
+    def pull_messages(self, message_ids: Iterable[str]) -> list[Message]:
+        with self._lock:
+            calls = {key: self._pushed[key] for key in message_ids if key in self._pushed}
+            self._exchange.poll(calls.values())
+            over = [self._pushed.pop(key) for key, call in calls.items() if call.is_over]
+            replies = [self._exchange.finish(call) for call in over]
+            self._exchange.prune()
+        return replies
+
+    def send_and_receive(
+        self, messages: Iterable[Message], *, timeout: float | None = None
+    ) -> list[Message]:
+        """A reply or an error for each message, in the order of the clients' ids."""
+        replies = list(self.stream(messages, timeout))
+        replies.sort(key=lambda reply: client_order(self.client_of(reply)))
+        if replies and not self._exchange.roster.by_node:
+            raise _no_client_answered(replies)
+        return replies
+
+    def stream(
+        self, messages: Iterable[Message], timeout: float | None = None, hello_only: bool = False
+    ) -> Iterator[Message]:
+        """Replies in the order of the messages, each decoded only when it is asked for."""
+        unsent, calls = deque(messages), deque[Call]()
+        noticed = time.monotonic()
+        try:
+            while unsent or calls:
+                with self._lock:
+                    in_flight = self._poll([call for call in calls if not call.is_over], timeout)
+                    while unsent and not (
+                        in_flight and len(in_flight) >= self._limit(in_flight[0])
+                    ):
+                        calls.append(self._exchange.begin(unsent.popleft(), hello_only))
+                        in_flight.append(calls[-1])
+                    ready = [self._exchange.finish(calls.popleft())] if calls[0].is_over else []
+                if ready:
+                    noticed = time.monotonic()
+                    yield ready.pop()  # Popped, so that this frame does not keep it alive.
+                    continue
+                if time.monotonic() - noticed > NOTICE_SECONDS:
+                    names = (self._exchange.roster.name_of(call.node) for call in in_flight)
+                    logger.info("Waiting for clients %s", first_few(names))
+                    noticed = time.monotonic()
+                time.sleep(self._poll_seconds)
+        finally:
+            with self._lock:
+                for call in calls:
+                    self._exchange.abandon(call)
+                self._exchange.prune()
+
+    def clients(self, at_least: int = 1, timeout: float = 3600) -> dict[str, int]:
+        """Each connected client's id and node, in id order. A simulation waits for all of them."""
+        roster, deadline = self._exchange.roster, time.monotonic() + timeout
+        failures: dict[int, Message] = {}
+        announced = 0
+        while True:
+            connected = set(self.get_node_ids())
+            strangers = connected - roster.by_node.keys() - failures.keys()
+            hellos = [Message(RecordDict(), node, MessageType.TRAIN) for node in strangers]
+            for reply in self.stream(hellos, timeout, hello_only=True):
+                if reply.has_error():
+                    failures[reply.metadata.src_node_id] = reply
+            found = {roster.name_of(node): node for node in connected & roster.by_node.keys()}
+            everyone = roster.partitions if self._is_simulated else 0
+            if len(found) >= at_least and len(connected) >= everyone:
+                return {client: found[client] for client in sorted(found, key=client_order)}
+            if failures and not found:
+                raise _no_client_answered(failures.values())
+            if 0 < everyone <= len(connected) or time.monotonic() > deadline:
+                raise RunError(f"{at_least} clients are needed, and only {len(found)} answered")
+            if not self._is_simulated and announced != (announced := at_least - len(found)):
+                logger.info("Waiting for %s more client(s) to connect", announced)
+            time.sleep(self._poll_seconds)
+
+    def client_of(self, reply: Message) -> str:
+        return self._exchange.roster.name_of(reply.metadata.src_node_id)
+
+    def require_whole_updates(self) -> None:
+        """Also refuse updates without num-examples, or with other tensors than were sent."""
+        self._exchange.strict = True
+
+    def check_disk(self, model_bytes: int, distinct_models: int) -> None:
+        """Fail now if there is no room for the references, which simulated clients store too."""
+        held = distinct_models * (1 + self._is_simulated) if self.downlink.uses_reference else 0
+        needed, free = model_bytes * (held + 4), shutil.disk_usage(self._folder).free
+        if needed > free:
+            raise RunError(
+                f"the clients' reference models need {needed / 1e9:.1f} GB, and {self._folder} "
+                f"has {free / 1e9:.1f} GB free; set TMPDIR to a larger disk"
+            )
+
+    @property
+    def _poll_seconds(self) -> float:
+        return 0.01 if self._is_simulated else 0.25
+
+    def _limit(self, example: Call) -> float:
+        if self._window or not self._is_simulated:
+            return self._window or float("inf")
+        return max((os.cpu_count() or 1) + 1, _fitting_in_memory(example))
+
+    def _poll(self, calls: list[Call], timeout: float | None) -> list[Call]:
+        """Returns the calls still in flight. Replies are pulled few at a time, to be spooled."""
+        batch = _fitting_in_memory(calls[0]) if calls else 1
+        for start in range(0, len(calls), batch):
+            self._exchange.poll(calls[start : start + batch])
+        for call in calls:
+            if (
+                not call.is_over
+                and timeout is not None
+                and time.monotonic() - call.started > timeout
+            ):
+                call.fail(f"it did not reply within {timeout:g} s")
+        return [call for call in calls if not call.is_over]
+
+
+def _fitting_in_memory(call: Call) -> int:
+    return max(1, MEMORY_BUDGET // max(call.raw_bytes, 1))
+
+
+def _no_client_answered(failures: Iterable[Message]) -> RunError:
+    reasons = dict.fromkeys(reply.error.reason for reply in failures)
+    return RunError(f"no client answered: {first_few(reasons, 1)}")

@@ -1,0 +1,135 @@
+"""The client's end of the wire: a Flower mod."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import platformdirs
+from flwr.app import ArrayRecord, Context, Message, RecordDict
+
+from fl_app.codecs import Arrays, digest, get_codec
+from fl_app.wire.client_state import ClientState, forget_other_runs
+from fl_app.wire.protocol import (
+    ENVELOPE,
+    Reply,
+    Request,
+    decode_parts,
+    encode_part,
+    model_first,
+    restore,
+    seal,
+    side_codec,
+    unseal,
+    without_arrays,
+)
+from fl_app.wire.records import to_arrays, to_record
+
+# An ArrayRecord under this key of `context.state` is kept on disk, and rolls back with the wire.
+KEPT = "pressflower.kept"
+
+Handler = Callable[[Message, Context], Message]
+logger = logging.getLogger("flwr")
+
+
+def client_id(context: Context) -> str:
+    config = context.node_config
+    return str(config.get("client-id", config.get("partition-id", context.node_id)))
+
+
+@dataclass(frozen=True)
+class CodecMod:
+    """Decodes what a CodecGrid sends and encodes the reply. It goes first in `mods`.
+
+    If `starting_model` builds the same arrays that the server starts with, they are not sent.
+    """
+
+    starting_model: Callable[[Context], Arrays] | None = None
+
+    def __call__(self, message: Message, context: Context, call_next: Handler) -> Message:
+        if ENVELOPE not in message.content:
+            return call_next(message, context)
+        try:
+            request, data, others = unseal(message.content, Request)
+            if request.is_hello:
+                return Message(self._greet(request, context), reply_to=message)
+            return self._serve(request, data, others, message, context, call_next)
+        except Exception as error:
+            # Flower's own error reply would bury the cause in Ray's traceback.
+            logger.exception("Client %s failed", client_id(context))
+            reply = Reply(protocol=1, status="failed", reason=f"{type(error).__name__}: {error}")
+            return Message(seal(reply), reply_to=message)
+        finally:
+            context.state.pop(KEPT, None)
+
+    def _greet(self, request: Request, context: Context) -> RecordDict:
+        forget_other_runs(_state_root(request, context), request.run)
+        return seal(
+            Reply(
+                protocol=1,
+                client=client_id(context),
+                partitions=int(context.node_config.get("num-partitions", 0)),
+                starting_model=self.starting_model and digest(self.starting_model(context)),
+            )
+        )
+
+    def _serve(
+        self,
+        request: Request,
+        data: bytes,
+        others: RecordDict,
+        message: Message,
+        context: Context,
+        call_next: Handler,
+    ) -> Message:
+        state = ClientState(_state_root(request, context), request.run, request.client)
+        reference = None
+        if request.reference:
+            reference = self._find(request.reference, request.start, state, context)
+            if reference is None:
+                return Message(seal(Reply(protocol=1, status="resync")), reply_to=message)
+        decoded = decode_parts(request.parts, data, reference)
+        model = decoded[0] if decoded else reference
+        kept = state.load_kept(request.start) if request.has_kept else None
+        if kept:
+            context.state[KEPT] = to_record(kept)
+
+        content = restore(others, request.parts, decoded)
+        answer = call_next(Message(metadata=message.metadata, content=content), context)
+        if answer.has_error():
+            return answer
+
+        reply = Reply(protocol=1, lost_kept=request.has_kept and kept is None)
+        if request.remember and model is not None:
+            state.save_model(request.generation, request.remember, model)
+        if isinstance(record := context.state.get(KEPT), ArrayRecord) and record:
+            state.save_kept(request.generation, to_arrays(record))
+            reply.has_kept = True
+        state.prune(request.generation, request.needed)
+        sent_model = model if decoded else None
+        return Message(_encode(reply, answer.content, request.codec, sent_model), reply_to=message)
+
+    def _find(self, wanted: str, start: int, state: ClientState, context: Context) -> Arrays | None:
+        model = state.load_model(start, wanted) if start else None
+        if model is None and self.starting_model:
+            built = self.starting_model(context)
+            return built if digest(built) == wanted else None
+        return model
+
+
+codec_mod = CodecMod()
+
+
+def _encode(reply: Reply, content: RecordDict, spec: str, model: Arrays | None) -> RecordDict:
+    codec, payloads = get_codec(spec), []
+    for name in model_first(content):
+        part, payload = encode_part(name, content.array_records[name], codec, model)
+        reply.parts.append(part)
+        payloads.append(payload)
+        codec, model = side_codec(codec), None
+    return seal(reply, b"".join(payloads), without_arrays(content))
+
+
+def _state_root(request: Request, context: Context) -> Path:
+    chosen = context.node_config.get("state-dir") or request.state_dir
+    return Path(str(chosen)) if chosen else platformdirs.user_state_path("pressflower")

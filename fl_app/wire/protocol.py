@@ -1,0 +1,132 @@
+"""What the two ends say to each other, and how it sits in a Flower message."""
+
+from typing import Literal, TypeVar
+
+from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
+from pydantic import BaseModel, Field, ValidationError
+
+from fl_app.codecs import Arrays, Codec, PayloadError, decode, get_codec
+from fl_app.wire.records import Opaque, split_record, to_record
+
+ENVELOPE = "pressflower"
+PIECES = "pressflower.pieces"
+# Larger pieces time out under TLS on a 1 Mbit/s link; each piece costs some 4 KB of HTTP.
+PIECE_SIZE = 500_000
+
+
+class Part(BaseModel):
+    """One coded ArrayRecord. The first part of a message is the model."""
+
+    name: str
+    size: int = Field(ge=0)
+    opaque: dict[str, Opaque] = {}
+
+
+class Header(BaseModel):
+    protocol: Literal[1]
+    parts: list[Part] = []
+
+
+class Request(Header):
+    run: str = Field(pattern="^[0-9a-f]{32}$")
+    is_hello: bool = False
+    state_dir: str | None = None
+    client: str = ""
+    codec: str = "none"
+    # The client starts from generation `start`, writes `generation`, and deletes older ones
+    # that are not `needed`. Generation 0 is empty.
+    start: int = 0
+    generation: int = 0
+    needed: list[int] = []
+    has_kept: bool = False
+    # Digests. A model that equals the reference has a part of size 0.
+    reference: str | None = None
+    remember: str | None = None
+
+
+class Reply(Header):
+    status: Literal["ok", "resync", "failed"] = "ok"
+    reason: str = ""
+    has_kept: bool = False
+    lost_kept: bool = False
+    # In answer to a hello.
+    client: str = ""
+    partitions: int = 0
+    starting_model: str | None = None
+
+
+H = TypeVar("H", bound=Header)
+
+
+def seal(header: Header, data: bytes = b"", others: RecordDict | None = None) -> RecordDict:
+    """`others` are the records that hold no arrays; they travel as they are."""
+    content = RecordDict(dict(others or {}))
+    envelope = ConfigRecord({"header": header.model_dump_json(exclude_defaults=True)})
+    if len(data) > PIECE_SIZE:
+        pieces = (data[start : start + PIECE_SIZE] for start in range(0, len(data), PIECE_SIZE))
+        content[PIECES] = ArrayRecord(
+            {str(index): Array("", (), "bytes", piece) for index, piece in enumerate(pieces)}
+        )
+    elif data:
+        envelope["data"] = data
+    content[ENVELOPE] = envelope
+    return content
+
+
+def unseal(content: RecordDict, kind: type[H]) -> tuple[H, bytes, RecordDict]:
+    """The inverse of `seal`."""
+    try:
+        envelope = content.config_records[ENVELOPE]
+        header = kind.model_validate_json(str(envelope["header"]))
+    except (KeyError, ValidationError) as error:
+        raise PayloadError(
+            f"the message's header is damaged or of another release: {error}"
+        ) from None
+    pieces = content.array_records.get(PIECES)
+    data = (
+        b"".join(piece.data for piece in pieces.values()) if pieces else envelope.get("data", b"")
+    )
+    if not isinstance(data, bytes) or len(data) != sum(part.size for part in header.parts):
+        raise PayloadError("the message's data is damaged or cut short")
+    others = without_arrays(content)
+    del others[ENVELOPE]
+    return header, data, others
+
+
+def without_arrays(content: RecordDict) -> RecordDict:
+    return RecordDict({k: v for k, v in content.items() if not isinstance(v, ArrayRecord)})
+
+
+def model_first(content: RecordDict) -> list[str]:
+    """The names of the ArrayRecords. The model is the one called "arrays", else the largest."""
+    records = content.array_records
+    return sorted(records, key=lambda name: (name != "arrays", -records[name].count_bytes()))
+
+
+def encode_part(
+    name: str, record: ArrayRecord, codec: Codec, reference: Arrays | None = None
+) -> tuple[Part, bytes]:
+    arrays, opaque = split_record(record)
+    payload = codec.encode(arrays, reference)
+    return Part(name=name, size=len(payload), opaque=opaque), payload
+
+
+def side_codec(codec: Codec) -> Codec:
+    """The codec for records other than the model."""
+    return codec if codec.name == "none" else get_codec("pcodec")
+
+
+def decode_parts(parts: list[Part], data: bytes, reference: Arrays | None) -> list[Arrays]:
+    decoded: list[Arrays] = []
+    rest = memoryview(data)
+    for part in parts:
+        payload, rest = rest[: part.size], rest[part.size :]
+        decoded.append(reference if reference and not payload else decode(payload, reference))
+    return decoded
+
+
+def restore(others: RecordDict, parts: list[Part], decoded: list[Arrays]) -> RecordDict:
+    """The content as its sender made it."""
+    pairs = zip(parts, decoded, strict=True)
+    records = {part.name: to_record(arrays, part.opaque) for part, arrays in pairs}
+    return RecordDict({**records, **others})

@@ -1,0 +1,65 @@
+"""Weighted means that take one client at a time."""
+
+from collections import defaultdict
+
+import numpy as np
+from flwr.app import MetricRecord, RecordDict
+
+from fl_app.codecs.layout import Array, Arrays
+from fl_app.wire.checks import EXAMPLE_COUNT_KEYS
+
+
+class ModelMean:
+    """Sums in float64, so that a float32 weight that no client changed keeps its bits."""
+
+    def __init__(self, model: Arrays) -> None:
+        self._model = model
+        self._sums = {
+            name: np.zeros(array.shape, np.complex128 if array.dtype.kind == "c" else np.float64)
+            for name, array in model.items()
+        }
+        self.weight = 0.0
+
+    def add(self, update: Arrays, weight: float) -> None:
+        for name, total in self._sums.items():
+            values = update[name].astype(total.dtype)
+            if _is_whole(self._model[name]):
+                values -= self._model[name]  # Large integers survive only as differences.
+            values *= weight
+            total += values
+        self.weight += weight
+
+    def result(self) -> dict[str, Array]:
+        """In the model's own dtypes."""
+        means = {}
+        for name, like in self._model.items():
+            mean = self._sums[name] / self.weight
+            if _is_whole(like):
+                mean = like.astype(np.int64) + np.rint(mean).astype(np.int64)
+            means[name] = np.asarray(mean, like.dtype)
+        return means
+
+
+def _is_whole(array: Array) -> bool:
+    return array.dtype.kind in "biu"
+
+
+class MetricsMean:
+    """Each number, averaged over the clients that report it, and the total of examples."""
+
+    def __init__(self) -> None:
+        self._sums: dict[str, float] = defaultdict(float)
+        self._weights: dict[str, float] = defaultdict(float)
+        self._examples = 0.0
+
+    def add(self, content: RecordDict, weight: float) -> None:
+        self._examples += weight
+        for metrics in content.metric_records.values():
+            for key, value in metrics.items():
+                if key not in EXAMPLE_COUNT_KEYS and isinstance(value, int | float):
+                    self._sums[key] += weight * value
+                    self._weights[key] += weight
+
+    def result(self) -> MetricRecord:
+        means = {key: total / self._weights[key] for key, total in self._sums.items()}
+        return MetricRecord({**means, "num-examples": self._examples})
