@@ -1,5 +1,7 @@
 """Lets a Message API strategy drive a NumPyClient."""
 
+from typing import Any
+
 from flwr.app import ConfigRecord, Message, MessageType, MetricRecord, RecordDict
 from flwr.client import NumPyClient
 
@@ -10,7 +12,7 @@ def answer(client: NumPyClient, message: Message) -> Message:
     """Call `fit` or `evaluate`, as the message asks."""
     arrays = to_arrays(message.content.array_records["arrays"])
     parameters = [array.copy() for array in arrays.values()]
-    config = dict(message.content.config_records["config"])
+    config: dict[str, Any] = dict(message.content.config_records["config"])
     content = RecordDict()
     if message.metadata.message_type == MessageType.TRAIN:
         parameters, examples, metrics = client.fit(parameters, config)

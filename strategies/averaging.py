@@ -14,7 +14,7 @@ class ModelMean:
 
     def __init__(self, model: Arrays) -> None:
         self._model = model
-        self._sums = {
+        self._sums: dict[str, Array] = {
             name: np.zeros(array.shape, np.complex128 if array.dtype.kind == "c" else np.float64)
             for name, array in model.items()
         }
@@ -33,7 +33,7 @@ class ModelMean:
         """In the model's own dtypes."""
         means = {}
         for name, like in self._model.items():
-            mean = self._sums[name] / self.weight
+            mean: Array = self._sums[name] / self.weight
             if _is_whole(like):
                 mean = like.astype(np.int64) + np.rint(mean).astype(np.int64)
             means[name] = np.asarray(mean, like.dtype)

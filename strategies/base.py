@@ -74,10 +74,10 @@ class CodedStrategy(Strategy):
 
     def summary(self) -> None:
         logger.info(
-            "%s: %s up, %s down, %g of the clients a round",
+            "%s: %s up, %s down, %g%% of the clients a round",
             type(self).__name__,
             *(codec.spec for codec in self.codecs),
-            self.fraction_train,
+            100 * self.fraction_train,
         )
 
     def configure_train(

@@ -4,7 +4,7 @@ Encoder and decoder derive the same blocks from the layout, so none of this is s
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import accumulate, product, repeat
@@ -56,12 +56,14 @@ class Joined:
         return list(accumulate(sizes, initial=0))
 
     def read(self, arrays: Arrays) -> Array:
-        return np.frombuffer(b"".join(map(arrays.__getitem__, self.shapes)), self.kind.dtype)
+        tensors: Iterator[Any] = map(arrays.__getitem__, self.shapes)
+        return np.frombuffer(b"".join(tensors), self.kind.dtype)
 
     def allocate(self, arrays: dict[str, Array]) -> Array:
         """Add this block's tensors to `arrays`, and return the part to be filled."""
         dtype, memory = self.kind.dtype, np.empty(self._offsets[-1], np.uint8)
-        views = map(np.ndarray, self.shapes.values(), repeat(dtype), repeat(memory), self._offsets)
+        view: Callable[..., Array] = np.ndarray
+        views = map(view, self.shapes.values(), repeat(dtype), repeat(memory), self._offsets)
         arrays.update(zip(self.shapes, views, strict=True))
         return memory.view(dtype)
 

@@ -4,8 +4,8 @@ import json
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
-from itertools import pairwise, repeat
+from functools import cached_property, lru_cache, partial
+from itertools import pairwise
 from operator import attrgetter
 from typing import Annotated, Any
 
@@ -102,7 +102,7 @@ def contiguous(arrays: Arrays) -> dict[str, Array]:
     if not isinstance(arrays, Mapping):
         raise TypeError(f"expected a mapping of names to arrays, not {type(arrays).__name__}")
     # Here and below, `map` keeps Python out of the loop: models may have thousands of tensors.
-    ordered = map(np.asarray, arrays.values(), repeat(None), repeat("C"))
+    ordered = map(partial(np.asarray, order="C"), arrays.values())
     return dict(zip(arrays, ordered, strict=True))
 
 
@@ -113,7 +113,7 @@ def layout_of(arrays: Arrays) -> Layout:
 
 def hash_contiguous(layout: Layout, arrays: Arrays, hasher: Any) -> Any:
     hasher.update(layout.text)
-    values = list(arrays.values())
+    values: list[Any] = list(arrays.values())
     for run in layout.runs:
         hasher.update(b"".join(values[run]) if run.stop - run.start > 1 else values[run.start])
     return hasher

@@ -66,7 +66,7 @@ class Pcodec(Codec):
 def _blocks(layout: Layout, reference: Arrays) -> list[Block]:
     if len(reference) == len(layout.tensors):
         return plan_blocks(layout, frozenset())
-    return plan_blocks(layout, frozenset(name for name, _, _ in layout.tensors) - reference.keys())
+    return plan_blocks(layout, frozenset(layout.blank()).difference(reference))
 
 
 def _encode_block(block: Block, arrays: Arrays, reference: Arrays, fewest_lanes: int) -> bytes:

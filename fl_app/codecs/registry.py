@@ -2,6 +2,7 @@
 
 from dataclasses import fields
 from functools import lru_cache
+from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -25,7 +26,7 @@ def get_codec(spec: str | Codec) -> Codec:
 def _parse(spec: str) -> Codec:
     name, _, listed = (part.strip() for part in spec.lower().partition(":"))
     codec = choose("codec", name, CODECS)
-    types = {field.name: field.type for field in fields(codec)}
+    types: dict[str, Any] = {field.name: field.type for field in fields(codec)}
     options = {}
     for option in listed.split(",") if listed else ():
         key, _, text = (part.strip() for part in option.partition("="))

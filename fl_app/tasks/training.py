@@ -31,7 +31,7 @@ class Recipe:
             return torch.optim.SGD(
                 model.parameters(), self.lr, self.momentum, weight_decay=self.weight_decay
             )
-        adam = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW}[self.optimizer]
+        adam = torch.optim.AdamW if self.optimizer == "adamw" else torch.optim.Adam
         return adam(model.parameters(), self.lr, weight_decay=self.weight_decay)
 
 

@@ -21,7 +21,7 @@ def set_weights(model: nn.Module, weights: Mapping[str, NDArray[Any]]) -> None:
 
 def _to_numpy(tensor: torch.Tensor) -> NDArray[Any]:
     if tensor.dtype == torch.bfloat16:
-        return tensor.view(torch.int16).numpy(force=True).view(ml_dtypes.bfloat16)
+        return np.asarray(tensor.view(torch.int16).numpy(force=True).view(ml_dtypes.bfloat16))
     return tensor.numpy(force=True)
 
 

@@ -9,6 +9,7 @@ from itertools import count
 from pathlib import Path
 
 from flwr.app import Error, Message, MessageType, RecordDict
+from flwr.app.message.message import make_message
 from flwr.common.constant import ErrorCode
 from flwr.serverapp import Grid
 
@@ -84,7 +85,7 @@ class Exchange:
         # Flower's grids name a message as they take it, and its reply carries that name.
         message.metadata.__dict__["_message_id"] = uuid.uuid4().hex
         content = message.content
-        call = Call(Message(metadata=message.metadata, content=without_arrays(content)), hello_only)
+        call = Call(make_message(message.metadata, without_arrays(content)), hello_only)
         if names := model_first(content):
             call.model = names[0], self._models.add(content.array_records[names[0]])
             call.raw_bytes = call.model[1].nbytes

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import platformdirs
 from flwr.app import ArrayRecord, Context, Message, RecordDict
+from flwr.app.message.message import make_message
 
 from fl_app.codecs import Arrays, digest, get_codec
 from fl_app.wire.client_state import ClientState, forget_other_runs
@@ -95,7 +96,7 @@ class CodecMod:
             context.state[KEPT] = to_record(kept)
 
         content = restore(others, request.parts, decoded)
-        answer = call_next(Message(metadata=message.metadata, content=content), context)
+        answer = call_next(make_message(message.metadata, content), context)
         if answer.has_error():
             return answer
 

@@ -55,7 +55,7 @@ def decode_matrices(
             if count == INVALID:
                 return INVALID, position
             transpose(work.values, places, values, starts)
-    return count, position
+    return int(count), int(position)
 
 
 @kernel

@@ -57,7 +57,7 @@ def encode_matrices(
             count, position = _put_lines(
                 stream, position, count, lines, lanes, dropped, decay, has_terms, work
             )
-    return count, position
+    return int(count), int(position)
 
 
 @kernel

@@ -39,7 +39,7 @@ def estimate_decay(lines: int, lanes: int, work: Workspace) -> float32:
         if of_start > 0 and of_change > 0:
             slope = both / of_start
             if slope * (both / of_change) > closest and 2.0**-40 <= abs(slope) <= 1:
-                decay, closest = slope, slope * (both / of_change)
+                decay, closest = slope, float(slope * (both / of_change))
     return decay
 
 

@@ -19,7 +19,7 @@ def load_word(_typing: Any, buffer: Any, offset: Any) -> Any:
     """The eight bytes at any offset of a byte array, as an int64."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pointer = _address(context, builder, signature.args[0], *args, ir.IntType(64))
+        pointer = _address(context, builder, signature.args[0], args[0], args[1], ir.IntType(64))
         return builder.load(pointer, align=1)
 
     return types.int64(buffer, types.int64), generate
@@ -40,7 +40,9 @@ def sign_bits(_typing: Any, buffer: Any, offset: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         vector = ir.VectorType(ir.IntType(8), 64)
-        loaded = builder.load(_address(context, builder, signature.args[0], *args, vector), align=1)
+        loaded = builder.load(
+            _address(context, builder, signature.args[0], args[0], args[1], vector), align=1
+        )
         return builder.bitcast(builder.icmp_signed("<", loaded, vector(None)), ir.IntType(64))
 
     return types.int64(buffer, types.int64), generate

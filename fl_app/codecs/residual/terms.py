@@ -66,7 +66,7 @@ def _promises_gain(slots: int, lanes: int, work: Workspace) -> bool:
             energies = float(work.gram[slot, WINDOW]) * _energy(slot - lag, lanes, work)
             if energies > 0:
                 best = max(best, product * product / energies)
-        bits -= 0.5 * math.log2(max(1 - best, NOISE))
+        bits -= 0.5 * math.log2(max(1 - best, float(NOISE)))
     return bits > PROBES * WORTHWHILE_BITS
 
 

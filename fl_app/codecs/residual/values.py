@@ -114,7 +114,7 @@ def put_line(
         symbols[i] = work.marks[i]
     position = put_fields(stream, position, fields[:count], widths[:count])
     for flagged in range(_list_flagged(symbols, count, work.marks)):
-        i = np.uint64(work.marks[flagged])
+        i = work.marks[flagged]
         if symbols[i] == ESCAPE | FLAG:
             position = put_count(stream, position, (quotients[i] & 0xFFFFFFFF) - ESCAPE)
         if heights[i] < 0:
@@ -152,7 +152,7 @@ def get_line(
     for i in range(count):
         symbols[i] = work.marks[i]
     for flagged in range(_list_flagged(symbols, count, work.marks)):
-        i = np.uint64(work.marks[flagged])
+        i = work.marks[flagged]
         quotient = np.int64(symbols[i] - FLAG)
         if quotient == ESCAPE:
             beyond, position = get_count(stream, position)

@@ -1,0 +1,66 @@
+import signal
+from pathlib import Path
+
+import pytest
+
+from fl_app.cli.main import main
+from fl_app.config import RunConfig
+from fl_app.errors import InputError
+from fl_app.launch.app_folder import with_current_options
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    handler = signal.getsignal(signal.SIGTERM)
+    yield
+    signal.signal(signal.SIGTERM, handler)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--codec zip", "unknown codec 'zip'; valid: none, pcodec"),
+        ("--downlink pcodec:fast=1", "valid: delta"),
+        ("--epochs 3", "unknown option '--epochs'; valid: --dataset,"),
+        ("--partition skewed", "'iid', 'dirichlet' or 'shards'"),
+        ("--fraction 1.5", "bad fraction '1.5': input should be less than or equal to 1"),
+        ("--rounds 2.5", "bad rounds"),
+        ("--lr nan", "bad lr"),
+        ("--optimizer adam --momentum 0.9", "momentum applies to optimizer sgd, not adam"),
+        ("--model alexnet", "valid: linear,"),
+        ("--dataset photos", "no data set 'photos'"),
+        ("--dataset .", "no class folders"),
+        ("--clients 2000", "more clients (2000) than training examples (1438)"),
+        ("--clients 1000 --partition shards", "2 shards each"),
+    ],
+)
+def test_bad_input_gets_one_line_and_no_run_folder(arguments, message, capsys, tmp_path):
+    assert main(["simulate", *arguments.split()]) == 2
+    [line] = capsys.readouterr().err.splitlines()
+    assert message in line
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("name", ["config.toml", "model.safetensors", "flower.log"])
+def test_another_runs_folder_is_left_alone(name, capsys, tmp_path):
+    (tmp_path / name).write_text("precious")
+    assert main(["simulate", "--out", "."]) == 2
+    assert "holds another run" in capsys.readouterr().err
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["precious"]
+
+
+def test_a_file_is_not_a_run_folder(capsys, tmp_path):
+    (tmp_path / "file").touch()
+    assert main(["simulate", "--out", "file"]) == 2
+    assert "cannot use" in capsys.readouterr().err
+
+
+def test_run_config_values_of_the_wrong_type_are_refused():
+    with pytest.raises(InputError, match="bad rounds True"):
+        RunConfig.parse({"rounds": True})
+
+
+def test_pyproject_declares_todays_options():
+    text = (Path(__file__).parents[2] / "pyproject.toml").read_text()
+    assert text == with_current_options(text), "run `make run-config`"

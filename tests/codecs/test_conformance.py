@@ -1,0 +1,150 @@
+"""What every registered codec promises. A new codec is picked up from the registry."""
+
+import copy
+import dataclasses
+import pickle
+
+import numpy as np
+import pytest
+import xxhash
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import array_shapes
+
+from fl_app.codecs import CODECS, PayloadError, decode, get_codec
+from fl_app.codecs.layout import DTYPES
+from tests.samples import assert_identical, awkward_model, random_bits, trained
+
+SPECS = [*CODECS, "pcodec:delta=false"]
+MODEL, REFERENCE = awkward_model(1), awkward_model(0)
+
+
+@pytest.fixture(params=SPECS, scope="module")
+def codec(request):
+    return get_codec(request.param)
+
+
+@pytest.fixture(scope="module")
+def payload(codec):
+    return codec.encode(MODEL, REFERENCE)
+
+
+def with_checksum(content):
+    return bytes(content) + xxhash.xxh3_64_digest(content)
+
+
+def test_is_a_frozen_value_that_its_spec_rebuilds(codec):
+    assert get_codec(codec.spec) == codec == pickle.loads(pickle.dumps(codec))
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        codec.anything = 1
+
+
+@pytest.mark.parametrize("reference", [None, {}, REFERENCE, MODEL])
+def test_any_state_dict_survives(codec, reference):
+    assert_identical(decode(codec.encode(MODEL, reference), reference), MODEL)
+
+
+def test_an_empty_model_survives(codec):
+    assert decode(codec.encode({}, REFERENCE), REFERENCE) == {}
+
+
+def test_the_reference_may_differ_in_names_shapes_and_dtypes(codec):
+    reference = {
+        "conv": MODEL["conv"].astype(np.float64),
+        "float64": MODEL["float64"].astype(np.float16),
+        "counter": np.array(3.0),
+        "tied": np.ones(3, np.float32),
+        "gone": np.ones(2),
+    }
+    assert_identical(decode(codec.encode(MODEL, reference), reference), MODEL)
+
+
+def test_inputs_are_untouched_and_outputs_are_the_callers_own(codec):
+    model, reference = copy.deepcopy(MODEL), copy.deepcopy(REFERENCE)
+    payload = codec.encode(model, reference)
+    for array in decode(payload, reference).values():
+        array[...] = 1
+    assert_identical(model, MODEL)
+    assert_identical(reference, REFERENCE)
+    assert model["conv"].flags.writeable and reference["conv"].flags.writeable
+    assert codec.encode(model, reference) == payload
+
+
+@given(
+    shapes=st.lists(array_shapes(min_dims=0, max_dims=4, min_side=0, max_side=12), max_size=4),
+    dtype=st.sampled_from(list(DTYPES.values())),
+    seed=st.integers(0, 1000),
+)
+def test_any_bits_survive(codec, shapes, dtype, seed):
+    model, reference = (
+        {str(i): random_bits(shape, dtype, seed + shift) for i, shape in enumerate(shapes)}
+        for shift in (0, 1)
+    )
+    assert_identical(decode(codec.encode(model, reference), reference), model)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("shape", [(3,), (700, 900), (2, 5000)])
+def test_no_input_grows_by_more_than_one_percent_and_a_header(codec, dtype, shape):
+    model, reference = ({"w": random_bits(shape, DTYPES[dtype], seed)} for seed in (0, 1))
+    payload = codec.encode(model, reference)
+    assert len(payload) <= model["w"].nbytes * 1.01 + 100
+    assert_identical(decode(payload, reference), model)
+
+
+@given(data=st.data())
+@settings(max_examples=300)
+def test_damage_always_raises(payload, data):
+    damaged = bytearray(payload)
+    for place in data.draw(st.sets(st.integers(0, len(payload) - 1), min_size=1, max_size=4)):
+        damaged[place] ^= data.draw(st.integers(1, 255))
+    with pytest.raises(PayloadError):
+        decode(bytes(damaged), REFERENCE)
+
+
+def test_every_cut_and_any_addition_raises(payload):
+    for length in range(len(payload)):
+        with pytest.raises(PayloadError):
+            decode(payload[:length], REFERENCE)
+    with pytest.raises(PayloadError, match="damaged"):
+        decode(payload + b"\0", REFERENCE)
+
+
+def test_malformed_data_under_a_valid_checksum_raises_only_payload_error(codec):
+    weights, start = trained((40, 64))
+    model, reference = {"w": weights, "n": np.arange(700)}, {"w": start, "n": np.ones(700, int)}
+    content = codec.encode(model, reference)[:-8]
+    stream, refused = np.random.RandomState(0), 0
+    for _ in range(1500):
+        mutant = bytearray(content)
+        # Headers lie near the start, so most changes go there.
+        place = int(len(mutant) * stream.random_sample() ** 3)
+        mutant[place : place + stream.randint(1, 3)] = stream.bytes(stream.choice([0, 1, 1, 1, 4]))
+        try:
+            decode(with_checksum(mutant), reference, max_bytes=10**6)
+        except PayloadError:
+            refused += 1
+    assert refused > 500
+
+
+def test_a_wrong_or_missing_reference_is_named(codec, payload):
+    if not codec.uses_reference:
+        assert_identical(decode(payload), MODEL)
+        return
+    with pytest.raises(PayloadError, match="none was given"):
+        decode(payload)
+    for wrong in REFERENCE | {"scalar": np.array(0, np.float32)}, {"other": np.ones(2)}:
+        with pytest.raises(PayloadError, match="wrong reference"):
+            decode(payload, wrong)
+
+
+def test_a_newer_format_is_named(payload):
+    with pytest.raises(PayloadError, match="format version 2"):
+        decode(with_checksum(payload[:4] + b"\2" + payload[5:-8]), REFERENCE)
+
+
+def test_decoding_stops_at_the_size_limit(codec):
+    payload = codec.encode({"w": np.zeros(1000, np.float32)})
+    assert decode(payload, max_bytes=4000)["w"].shape == (1000,)
+    with pytest.raises(PayloadError, match="4000 bytes, past max_bytes=3999"):
+        decode(payload, max_bytes=3999)
