@@ -2,17 +2,18 @@
 
 from typing import Any
 
-from flwr.app import ConfigRecord, Message, MessageType, MetricRecord, RecordDict
+from flwr.app import ArrayRecord, ConfigRecord, Message, MessageType, MetricRecord, RecordDict
 from flwr.client import NumPyClient
 
 from fl_app.wire import to_arrays, to_record
+from fl_app.wire.records import records_in
 
 
 def answer(client: NumPyClient, message: Message) -> Message:
     """Call `fit` or `evaluate`, as the message asks."""
-    arrays = to_arrays(message.content.array_records["arrays"])
+    arrays = to_arrays(records_in(message.content, ArrayRecord)["arrays"])
     parameters = [array.copy() for array in arrays.values()]
-    config: dict[str, Any] = dict(message.content.config_records["config"])
+    config: dict[str, Any] = dict(records_in(message.content, ConfigRecord)["config"])
     content = RecordDict()
     if message.metadata.message_type == MessageType.TRAIN:
         parameters, examples, metrics = client.fit(parameters, config)

@@ -7,6 +7,7 @@ from flwr.app import MetricRecord, RecordDict
 
 from fl_app.codecs.layout import Array, Arrays
 from fl_app.wire.checks import EXAMPLE_COUNT_KEYS
+from fl_app.wire.records import records_in
 
 
 class ModelMean:
@@ -54,7 +55,7 @@ class MetricsMean:
 
     def add(self, content: RecordDict, weight: float) -> None:
         self._examples += weight
-        for metrics in content.metric_records.values():
+        for metrics in records_in(content, MetricRecord).values():
             for key, value in metrics.items():
                 if key not in EXAMPLE_COUNT_KEYS and isinstance(value, int | float):
                     self._sums[key] += weight * value

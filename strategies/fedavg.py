@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from flwr.app import ArrayRecord, Message, MetricRecord
 
 from fl_app.wire import to_arrays, to_record
+from fl_app.wire.records import records_in
 from strategies.averaging import MetricsMean, ModelMean
 from strategies.base import CodedStrategy
 
@@ -18,6 +19,6 @@ class FedAvg(CodedStrategy):
         model, metrics = ModelMean(to_arrays(self.arrays)), MetricsMean()
         for content, examples in self.updates(server_round, replies):
             # The wire puts the model before any other ArrayRecord.
-            model.add(to_arrays(next(iter(content.array_records.values()))), examples)
+            model.add(to_arrays(next(iter(records_in(content, ArrayRecord).values()))), examples)
             metrics.add(content, examples)
         return to_record(model.result()), metrics.result()

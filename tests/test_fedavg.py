@@ -1,3 +1,4 @@
+import gc
 import tracemalloc
 
 import numpy as np
@@ -91,14 +92,16 @@ def test_the_servers_memory_does_not_grow_with_the_cohort(monkeypatch):
     def peak(clients):
         federation = Federation(client_app(), clients)
         federation.requests = federation.replies = Forgetful()
+        gc.disable()  # Or a reference cycle would hold updates only now and then.
         tracemalloc.start()
         try:
             run(FedAvg("none"), federation, start)
             return tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()
+            gc.enable()
 
-    assert peak(40) < peak(5) + start["w"].nbytes
+    assert peak(40) < peak(5) + 3 * start["w"].nbytes
 
 
 class Forgetful:

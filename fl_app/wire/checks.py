@@ -3,17 +3,18 @@
 import math
 
 import numpy as np
-from flwr.app import RecordDict
+from flwr.app import MetricRecord, RecordDict
 
 from fl_app.codecs import Arrays
 from fl_app.errors import first_few
+from fl_app.wire.records import records_in
 
 # As the Message API and the legacy API spell it.
 EXAMPLE_COUNT_KEYS = ("num-examples", "num_examples")
 
 
 def example_count(content: RecordDict) -> float | None:
-    for metrics in content.metric_records.values():
+    for metrics in records_in(content, MetricRecord).values():
         for key in EXAMPLE_COUNT_KEYS:
             if isinstance(count := metrics.get(key), int | float):
                 return count

@@ -8,7 +8,13 @@ from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
 
-from flwr.app import Error, Message, MessageType, RecordDict
+from flwr.app import (
+    ArrayRecord,
+    Error,
+    Message,
+    MessageType,
+    RecordDict,
+)
 from flwr.app.message.message import make_message
 from flwr.common.constant import ErrorCode
 from flwr.serverapp import Grid
@@ -31,7 +37,7 @@ from fl_app.wire.protocol import (
     unseal,
     without_arrays,
 )
-from fl_app.wire.records import split_record
+from fl_app.wire.records import records_in, split_record
 from fl_app.wire.roster import Peer, Roster
 
 # Larger replies wait for their turn on disk.
@@ -87,10 +93,10 @@ class Exchange:
         content = message.content
         call = Call(make_message(message.metadata, without_arrays(content)), hello_only)
         if names := model_first(content):
-            call.model = names[0], self._models.add(content.array_records[names[0]])
+            call.model = names[0], self._models.add(records_in(content, ArrayRecord)[names[0]])
             call.raw_bytes = call.model[1].nbytes
         for name in names[1:]:
-            record = content.array_records[name]
+            record = records_in(content, ArrayRecord)[name]
             call.side_parts.append(encode_part(name, record, side_codec(self._downlink)))
             call.raw_bytes += sum(array.nbytes for array in split_record(record)[0].values())
         self._open.add(call)

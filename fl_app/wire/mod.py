@@ -24,7 +24,7 @@ from fl_app.wire.protocol import (
     unseal,
     without_arrays,
 )
-from fl_app.wire.records import to_arrays, to_record
+from fl_app.wire.records import records_in, to_arrays, to_record
 
 # An ArrayRecord under this key of `context.state` is kept on disk, and rolls back with the wire.
 KEPT = "pressflower.kept"
@@ -124,7 +124,7 @@ codec_mod = CodecMod()
 def _encode(reply: Reply, content: RecordDict, spec: str, model: Arrays | None) -> RecordDict:
     codec, payloads = get_codec(spec), []
     for name in model_first(content):
-        part, payload = encode_part(name, content.array_records[name], codec, model)
+        part, payload = encode_part(name, records_in(content, ArrayRecord)[name], codec, model)
         reply.parts.append(part)
         payloads.append(payload)
         codec, model = side_codec(codec), None

@@ -6,7 +6,7 @@ from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
 from pydantic import BaseModel, Field, ValidationError
 
 from fl_app.codecs import Arrays, Codec, PayloadError, decode, get_codec
-from fl_app.wire.records import Opaque, split_record, to_record
+from fl_app.wire.records import Opaque, records_in, split_record, to_record
 
 ENVELOPE = "pressflower"
 PIECES = "pressflower.pieces"
@@ -76,13 +76,13 @@ def seal(header: Header, data: bytes = b"", others: RecordDict | None = None) ->
 def unseal(content: RecordDict, kind: type[H]) -> tuple[H, bytes, RecordDict]:
     """The inverse of `seal`."""
     try:
-        envelope = content.config_records[ENVELOPE]
+        envelope = records_in(content, ConfigRecord)[ENVELOPE]
         header = kind.model_validate_json(str(envelope["header"]))
     except (KeyError, ValidationError) as error:
         raise PayloadError(
             f"the message's header is damaged or of another release: {error}"
         ) from None
-    pieces = content.array_records.get(PIECES)
+    pieces = records_in(content, ArrayRecord).get(PIECES)
     data = (
         b"".join(piece.data for piece in pieces.values()) if pieces else envelope.get("data", b"")
     )
@@ -99,7 +99,7 @@ def without_arrays(content: RecordDict) -> RecordDict:
 
 def model_first(content: RecordDict) -> list[str]:
     """The names of the ArrayRecords. The model is the one called "arrays", else the largest."""
-    records = content.array_records
+    records = records_in(content, ArrayRecord)
     return sorted(records, key=lambda name: (name != "arrays", -records[name].count_bytes()))
 
 

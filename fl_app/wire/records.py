@@ -4,10 +4,11 @@ import io
 import math
 from collections.abc import Mapping
 from functools import lru_cache
+from typing import TypeVar
 
 import numpy as np
 from flwr.app import Array as FlowerArray
-from flwr.app import ArrayRecord
+from flwr.app import ArrayRecord, RecordDict
 from flwr.common.constant import SType
 
 from fl_app.codecs.layout import DTYPES, Array, Arrays
@@ -15,7 +16,14 @@ from fl_app.codecs.layout import DTYPES, Array, Arrays
 # The dtype, shape and stype of an Array that is not NumPy's, such as a serialized tree.
 Opaque = tuple[str, tuple[int, ...], str]
 
+R = TypeVar("R")
+
 NPY_PREFIX = b"\x93NUMPY\x01\x00"
+
+
+def records_in(content: RecordDict, kind: type[R]) -> dict[str, R]:
+    """Flower's `array_records` and the like are reference cycles, which keep models in memory."""
+    return {name: record for name, record in content.items() if isinstance(record, kind)}
 
 
 def to_arrays(record: ArrayRecord) -> dict[str, Array]:

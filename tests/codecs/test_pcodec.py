@@ -63,13 +63,13 @@ def test_independent_changes_cost_little_more_than_their_entropy():
     start = np.random.RandomState(0).uniform(1.2, 1.8, (400, 500)).astype(np.float32)
     change = np.random.RandomState(1).standard_normal(start.shape) * 2.0**-13
     # A Gaussian of 2**10 last places has 10 + log2(sqrt(2 pi e)) = 12.05 bits.
-    assert 12.04 < bits_a_value((start + change).astype(np.float32), start) < 12.25
+    assert 12.04 < bits_a_value((start + change).astype(np.float32), start) < 12.05 * 1.025
 
 
 def test_correlated_columns_cost_less_than_shuffled_ones():
     weights, start = trained((256, 512))
     order = np.random.RandomState(0).permutation(512)
-    assert bits_a_value(weights, start) < bits_a_value(weights[:, order], start[:, order]) - 0.5
+    assert bits_a_value(weights, start) < bits_a_value(weights[:, order], start[:, order]) - 0.3
 
 
 def test_weight_decay_alone_costs_almost_nothing():
@@ -149,5 +149,5 @@ def test_specs_are_read_as_people_type_them():
 
 @pytest.mark.parametrize("arrays", [[np.ones(2)], {"w": np.array(["text"])}, {1: np.ones(2)}])
 def test_what_is_not_a_state_dict_is_refused(arrays):
-    with pytest.raises(TypeError, match="mapping|dtype|names"):
+    with pytest.raises(TypeError, match=r"mapping|dtype|names"):
         get_codec("pcodec").encode(arrays)

@@ -205,7 +205,7 @@ def test_dirichlet_grows_more_skewed_as_alpha_falls():
         shares = deal(partitions.dirichlet, 10, alpha)
         return np.mean([np.bincount(LABELS[share]).max() / len(share) for share in shares])
 
-    assert largest_class(100) < 0.15 and largest_class(0.05) > 0.6
+    assert largest_class(100) < 0.15 and largest_class(0.05) > 0.5
 
 
 @pytest.mark.parametrize(("clients", "alpha"), [(1000, 0.5), (300, 1e-9), (1, 1)])

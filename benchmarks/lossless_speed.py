@@ -1,0 +1,71 @@
+"""Time and memory to encode and decode, on Linux: python -m benchmarks.lossless_speed
+
+Both coders use every core that they may. For one thread, start it with `taskset -c 0`.
+"""
+
+import argparse
+import multiprocessing
+import re
+import statistics
+import time
+from pathlib import Path
+
+from benchmarks.peers import Coder, Ours, Zipnn, check_exact, raw_bytes
+from benchmarks.tables import print_header, print_row
+from benchmarks.updates import MANY_TENSORS, UPDATES, Weights, add_data_options, load_update
+
+TIMED = {"many-tensors": MANY_TENSORS} | {
+    name: UPDATES[name]
+    for name in ("cifar-resnet18", "cifar-resnet18-pretrained", "cifar-vgg16", "mnist-mlp")
+}
+REPEATS = 15
+
+
+def median_milliseconds(coders: list[Coder], weights: Weights) -> list[float]:
+    """The coders take turns, so that a busy moment slows them all."""
+    times: list[list[float]] = [[] for _ in coders]
+    for coder in coders:
+        check_exact(coder.decode(coder.encode(weights)), weights)
+    for _ in range(REPEATS):
+        for coder, taken in zip(coders, times, strict=True):
+            started = time.perf_counter()
+            coder.decode(coder.encode(weights))
+            taken.append(time.perf_counter() - started)
+    return [1000 * statistics.median(taken) for taken in times]
+
+
+def resident_bytes(field: str) -> int:
+    return 1024 * int(re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[0])
+
+
+def peak_extra_memory(name: str, options: argparse.Namespace) -> float:
+    """Growth of a fresh process over encoding and decoding, with the payload and the result."""
+    weights, reference = load_update(name, TIMED[name], options)
+    first = dict([next(iter(reference.items()))])
+    loader = Ours(first, "pcodec")
+    loader.decode(loader.encode({key: weights[key] for key in first}))  # Loads the kernels.
+    coder = Ours(reference, "pcodec")
+    Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
+    before = resident_bytes("VmRSS")
+    coder.decode(coder.encode(weights))
+    return (resident_bytes("VmHWM") - before) / raw_bytes(weights)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add_data_options(parser)
+    options = parser.parse_args()
+    peers = "ZipNN delta, ms", "Speed-up", "ZipNN delta by tensor, ms", "Speed-up"
+    print_header("Update", "MB", "Tensors", "`pcodec`, ms", *peers, "Extra memory / model")
+    for name, update in TIMED.items():
+        weights, reference = load_update(name, update, options)
+        coders = [Ours(reference, "pcodec"), Zipnn(reference, True), Zipnn(reference, True, False)]
+        ours, joined, apart = median_milliseconds(coders, weights)
+        with multiprocessing.get_context("spawn").Pool(1) as fresh:
+            memory = fresh.apply(peak_extra_memory, (name, options))
+        times = ours, joined, joined / ours, apart, apart / ours
+        print_row(name, raw_bytes(weights) / 1e6, len(weights), *times, memory)
+
+
+if __name__ == "__main__":
+    main()
