@@ -38,8 +38,8 @@ def resident_bytes(field: str) -> int:
     return 1024 * int(re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[0])
 
 
-def peak_extra_memory(name: str, options: argparse.Namespace) -> float:
-    """Growth of a fresh process over encoding and decoding, with the payload and the result."""
+def peak_extra_memory(name: str, options: argparse.Namespace, payload: list[bytes] | None) -> float:
+    """Growth of a fresh process, result included, in encoding or else in decoding `payload`."""
     weights, reference = load_update(name, TIMED[name], options)
     first = dict([next(iter(reference.items()))])
     loader = Ours(first, "pcodec")
@@ -47,7 +47,10 @@ def peak_extra_memory(name: str, options: argparse.Namespace) -> float:
     coder = Ours(reference, "pcodec")
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
     before = resident_bytes("VmRSS")
-    coder.decode(coder.encode(weights))
+    if payload is None:
+        coder.encode(weights)
+    else:
+        coder.decode(payload)
     return (resident_bytes("VmHWM") - before) / raw_bytes(weights)
 
 
@@ -61,8 +64,9 @@ def main() -> None:
         weights, reference = load_update(name, update, options)
         coders = [Ours(reference, "pcodec"), Zipnn(reference, True), Zipnn(reference, True, False)]
         ours, joined, apart = median_milliseconds(coders, weights)
-        with multiprocessing.get_context("spawn").Pool(1) as fresh:
-            memory = fresh.apply(peak_extra_memory, (name, options))
+        with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as fresh:
+            calls = [(name, options, payload) for payload in (None, coders[0].encode(weights))]
+            memory = max(fresh.starmap(peak_extra_memory, calls, chunksize=1))
         times = ours, joined, joined / ours, apart, apart / ours
         print_row(name, raw_bytes(weights) / 1e6, len(weights), *times, memory)
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from fl_app.codecs.layout import Array, Arrays, Layout
-from fl_app.codecs.residual.workspace import MOST_LINES, MOST_VALUES
+from fl_app.codecs.residual.workspace import MOST_LINES, MOST_STRIPS, MOST_VALUES
 
 Shape = tuple[int, ...]
 
@@ -22,6 +22,7 @@ MODELLED_DTYPES = ("float32", "float16", "bfloat16")
 TINY = 2**9
 # A large tensor's block has at least this many rows if it can, to spread each column's header.
 TALL = 2**9
+LONGEST_VECTOR = 2**11
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,8 @@ class Joined:
 
     @cached_property
     def matrices(self) -> Array:
-        return np.array([self.kind.matrix_shape(shape) for shape in self.shapes.values()])
+        shapes = map(self.kind.matrix_shape, self.shapes.values())
+        return np.array([matrix for shape in shapes for matrix in _matrices_of(*shape)])
 
     @cached_property
     def _offsets(self) -> list[int]:
@@ -70,17 +72,14 @@ class Joined:
 
 @dataclass(frozen=True)
 class Window:
-    """A rectangle of one large tensor."""
+    """A rectangle of one large tensor, made of matrices side by side."""
 
     kind: Kind
     name: str
     shape: Shape
     rows: slice
     columns: slice
-
-    @cached_property
-    def matrices(self) -> Array:
-        return np.array([[span.stop - span.start for span in (self.rows, self.columns)]])
+    matrices: Array
 
     def read(self, arrays: Arrays) -> Array:
         return arrays[self.name].reshape(self.kind.matrix_shape(self.shape))[
@@ -123,8 +122,21 @@ def _windows(kind: Kind, name: str, shape: Shape) -> Iterator[Window]:
     rows, columns = kind.matrix_shape(shape)
     row_spans = _spans(rows, max(TALL, MOST_VALUES // columns))
     tallest = -(-rows // len(row_spans))
-    column_spans = _spans(columns, min(MOST_LINES, MOST_VALUES // tallest))
-    return (Window(kind, name, shape, *spans) for spans in product(row_spans, column_spans))
+    strips = _spans(columns, min(MOST_LINES, MOST_VALUES // tallest))
+    for span, group in product(row_spans, _spans(len(strips), MOST_STRIPS)):
+        shapes = [
+            matrix
+            for strip in strips[group]
+            for matrix in _matrices_of(span.stop - span.start, strip.stop - strip.start)
+        ]
+        width = slice(strips[group.start].start, strips[group.stop - 1].stop)
+        yield Window(kind, name, shape, span, width, np.array(shapes))
+
+
+def _matrices_of(rows: int, columns: int) -> list[tuple[int, int]]:
+    """A long vector is cut up, so that its scale can vary and its scratch stays in the cache."""
+    spans = _spans(rows, LONGEST_VECTOR if columns == 1 else rows)
+    return [(span.stop - span.start, columns) for span in spans]
 
 
 def _spans(length: int, longest: int) -> list[slice]:

@@ -2,10 +2,10 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property, lru_cache, partial
-from itertools import pairwise
+from functools import cached_property, lru_cache
+from itertools import repeat
 from operator import attrgetter
 from typing import Annotated, Any
 
@@ -28,7 +28,6 @@ DTYPES: dict[str, np.dtype[Any]] = {
     )
 }
 _DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
-RUN_BYTES = 2**18
 _Shape = Annotated[tuple[Annotated[int, Field(ge=0, lt=2**63)], ...], Field(max_length=32)]
 
 
@@ -46,18 +45,6 @@ class Layout:
     @cached_property
     def nbytes(self) -> int:
         return sum(dtype.itemsize * math.prod(shape) for _, dtype, shape in self.tensors)
-
-    @cached_property
-    def runs(self) -> list[slice]:
-        """Neighbours to join before hashing, since each call gives up the GIL and waits for it."""
-        starts, room = [], 0
-        for index, (_, dtype, shape) in enumerate(self.tensors):
-            size = dtype.itemsize * math.prod(shape)
-            if size >= room:
-                starts.append(index)
-                room = RUN_BYTES
-            room -= size
-        return [slice(*ends) for ends in pairwise([*starts, len(self.tensors)])]
 
     @cached_property
     def _blank(self) -> dict[str, Any]:
@@ -102,7 +89,8 @@ def contiguous(arrays: Arrays) -> dict[str, Array]:
     if not isinstance(arrays, Mapping):
         raise TypeError(f"expected a mapping of names to arrays, not {type(arrays).__name__}")
     # Here and below, `map` keeps Python out of the loop: models may have thousands of tensors.
-    ordered = map(partial(np.asarray, order="C"), arrays.values())
+    as_array: Callable[..., Array] = np.asarray
+    ordered = map(as_array, arrays.values(), repeat(None), repeat("C"))
     return dict(zip(arrays, ordered, strict=True))
 
 
@@ -113,9 +101,8 @@ def layout_of(arrays: Arrays) -> Layout:
 
 def hash_contiguous(layout: Layout, arrays: Arrays, hasher: Any) -> Any:
     hasher.update(layout.text)
-    values: list[Any] = list(arrays.values())
-    for run in layout.runs:
-        hasher.update(b"".join(values[run]) if run.stop - run.start > 1 else values[run.start])
+    for array in arrays.values():
+        hasher.update(array)
     return hasher
 
 

@@ -23,7 +23,7 @@ def encode_block(
         _span(wide),
         _span(_widened(reference)),
         matrices,
-        _row_gap(wide),
+        _row_stride(wide),
         fewest_searched_lanes,
         work["stream"],
         work,
@@ -49,7 +49,7 @@ def decode_block(data: Reader, target: Array, reference: Array, matrices: Array)
         _span(wide, writeable=True),
         _span(_widened(reference)),
         matrices,
-        _row_gap(wide),
+        _row_stride(wide),
         count,
         stream,
         work,
@@ -57,7 +57,7 @@ def decode_block(data: Reader, target: Array, reference: Array, matrices: Array)
     if used != count or -(-bits // 8) + PADDING != len(stream):
         raise PayloadError("the payload is malformed: a block does not match its tensors")
     if target.dtype == ml_dtypes.bfloat16:
-        target.view(np.uint16)[...] = wide.view(np.uint32) >> 16
+        np.right_shift(wide.view(np.uint32), 16, out=target.view(np.uint16), casting="unsafe")
     elif wide is not target:
         with np.errstate(all="ignore"):
             target[...] = wide
@@ -70,16 +70,18 @@ def _widened(values: Array) -> Array:
         return values.astype(np.float32, copy=False)
 
 
-def _row_gap(values: Array) -> int:
-    """How many values of the tensor lie between one row of a window and the next."""
-    return 0 if values.flags.c_contiguous else values.strides[0] // 4 - values.shape[1]
+def _row_stride(values: Array) -> int:
+    if values.ndim == 1 or values.shape[1] == 1:
+        return 0
+    return values.shape[1] if values.flags.c_contiguous else values.strides[0] // 4
 
 
 def _span(values: Array, writeable: bool = False) -> Array:
     """The memory from a block's first value to its last, so that windows need no copy."""
     span = values.view(np.int32)
-    if gap := _row_gap(values):
-        return as_strided(span, (values.size + gap * (len(values) - 1),), (4,), writeable=writeable)
+    if not values.flags.c_contiguous:
+        length = _row_stride(values) * (len(values) - 1) + values.shape[1]
+        return as_strided(span, (length,), (4,), writeable=writeable)
     span = span.reshape(-1)
     span.flags.writeable = writeable  # Numba would compile again for each mix of these flags.
     return span

@@ -8,9 +8,11 @@ from fl_app.codecs.residual.bits import Bytes, Ints, Table, get_count, peek, unz
 from fl_app.codecs.residual.intrinsics import as_float
 from fl_app.codecs.residual.lines import (
     FACTOR_BITS,
+    copy,
     find_changes,
     lay_out,
     line_of,
+    list_rows,
     predict,
     transpose,
     unpack_factor,
@@ -26,7 +28,7 @@ def decode_matrices(
     values: Ints,
     reference: Ints,
     matrices: Table,
-    row_gap: int,
+    row_stride: int,
     symbol_count: int,
     stream: Bytes,
     work: Workspace,
@@ -35,8 +37,8 @@ def decode_matrices(
     count, position, end = np.int64(0), np.int64(0), np.int64(0)
     for index in range(len(matrices)):
         rows, lines = matrices[index]
-        stride = lines + row_gap
-        start, end = end, end + rows * stride
+        stride = row_stride or lines
+        start, end = end, end + (lines if row_stride else rows * lines)
         lanes, position = _get_rows(
             stream, position, values, reference, start, rows, lines, stride, work
         )
@@ -76,20 +78,17 @@ def _get_rows(
         run, position = get_count(stream, position)
         if run > rows - row or position > 8 * len(stream):
             return INVALID, position
-        for first in range(start + row * stride, start + (row + run) * stride, stride):
-            if in_changed:
-                work.lane_starts[lanes] = first
-                lanes += 1
-            else:
-                _copy(reference[first:], values[first : first + columns])
+        first = start + row * stride
+        if in_changed:
+            list_rows(first, stride, work.lane_starts[lanes : lanes + run])
+            lanes += run
+        elif stride == columns:
+            copy(reference[first:], values[first : first + run * columns])
+        else:
+            for place in range(first, first + run * stride, stride):
+                copy(reference[place:], values[place : place + columns])
         row, in_changed = row + run, not in_changed
     return lanes, position
-
-
-@kernel
-def _copy(source: Ints, target: Ints) -> None:
-    for i in range(len(target)):
-        target[i] = source[i]
 
 
 @kernel
@@ -130,7 +129,7 @@ def _get_lines(
         reference = line_of(work.reference, line, lanes, work)
         position += 1
         if not peek(stream, position - 1, 1):
-            _copy(reference, values)
+            copy(reference, values)
             continue
         scale, terms = np.int64(0), np.int64(0)
         if decay != 0:

@@ -12,6 +12,7 @@ from fl_app.codecs.residual.lines import (
     find_changes,
     lay_out,
     line_of,
+    list_rows,
     pack_factor,
     predict,
     transpose,
@@ -31,17 +32,20 @@ def encode_matrices(
     values: Ints,
     reference: Ints,
     matrices: Table,
-    row_gap: int,
+    row_stride: int,
     fewest_searched_lanes: int,
     stream: Bytes,
     work: Workspace,
 ) -> tuple[int, int]:
-    """Code matrices of these shapes; return the counts of symbols and of bits."""
+    """Code matrices of these shapes; return the counts of symbols and of bits.
+
+    With a `row_stride` they lie side by side in one tensor, and without it end to end.
+    """
     count, position, end = np.int64(0), np.int64(0), np.int64(0)
     for index in range(len(matrices)):
         rows, lines = matrices[index]
-        stride = lines + row_gap
-        start, end = end, end + rows * stride
+        stride = row_stride or lines
+        start, end = end, end + (lines if row_stride else rows * lines)
         lanes, dropped, position = _put_rows(
             stream, position, values, reference, start, rows, lines, stride, work
         )
@@ -88,8 +92,7 @@ def _put_rows(
             run, in_changed = 0, not in_changed
         run += group
         if differs:
-            for i in range(group):
-                work.lane_starts[lanes + i] = first + i * stride
+            list_rows(first, stride, work.lane_starts[lanes : lanes + group])
             lanes += group
     return lanes, bit_length(used_bits & -used_bits) - 1, put_count(stream, position, run)
 

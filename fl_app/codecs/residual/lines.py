@@ -25,10 +25,26 @@ def lay_out(lines: int, lanes: int, work: Workspace) -> None:
         work.line_starts[line] = line * (lanes + LINE_PADDING)
 
 
+@inlined
+def list_rows(first: int, stride: int, starts: Table) -> None:
+    for i in range(len(starts)):
+        starts[i] = first + i * stride
+
+
+@kernel
+def copy(source: Ints, target: Ints) -> None:
+    for i in range(len(target)):
+        target[i] = source[i]
+
+
 @kernel
 def transpose(source: Ints, starts: Table, target: Ints, places: Table) -> None:
     """Set target[places[j] + i] to source[starts[i] + j]."""
     rows, columns = len(starts), len(places)
+    is_dense = starts[-1] - starts[0] == rows - 1 and places[-1] - places[0] == columns - 1
+    if is_dense and min(rows, columns) == 1:
+        copy(source[starts[0] :], target[places[0] :][: rows * columns])
+        return
     if min(rows, columns) < SQUARE:
         for j in range(columns):
             for i in range(rows):
@@ -70,11 +86,14 @@ def _combine(reference: Ints, decay: float32, slot: int, terms: int, work: Works
     lanes, sums = len(reference), work.sums
     for i in range(lanes):
         sums[i] = decay * as_float(reference[i])
-    for term in range(terms):
-        earlier = line_of(work.changes, slot - work.lags[slot, term], lanes, work)
-        factor = work.factors[slot, term]
+    # Two terms to a pass, which halves the loads and stores of the sums.
+    for term in range(0, terms, 2):
+        other = min(term + 1, terms - 1)
+        first = line_of(work.changes, slot - work.lags[slot, term], lanes, work)
+        second = line_of(work.changes, slot - work.lags[slot, other], lanes, work)
+        a, b = work.factors[slot, term], work.factors[slot, other] * float32(other != term)
         for i in range(lanes):
-            sums[i] += factor * earlier[i]
+            sums[i] = sums[i] + a * first[i] + b * second[i]
     for i in range(lanes):
         step, start = usable(sums[i]), reference[i]
         work.predictions[i] = as_bits(as_float(start) + step) if step != float32(0) else start

@@ -13,7 +13,7 @@ from fl_app.codecs.residual.intrinsics import as_bits
 from fl_app.codecs.residual.lines import line_of, pack_factor, unpack_factor
 from fl_app.codecs.residual.workspace import MOST_TERMS, WINDOW, Workspace
 
-SAMPLED_LANES = 256
+SAMPLED_LANES = 192
 PROBES = 8
 # The bits a value that one term must promise, before a whole matrix is searched.
 WORTHWHILE_BITS = 0.15

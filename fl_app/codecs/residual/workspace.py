@@ -9,6 +9,8 @@ import numpy as np
 # The largest matrix that is coded at once.
 MOST_VALUES = 2**18
 MOST_LINES = 2**10
+# A block of a large tensor has up to this many such matrices.
+MOST_STRIPS = 3
 # A line is predicted from at most MOST_TERMS of the WINDOW lines before it.
 MOST_TERMS = 6
 WINDOW = 32
@@ -20,7 +22,7 @@ _LANES = MOST_VALUES + 80
 _LAYOUT = np.dtype(
     [
         # A block's output. At worst each value is a matrix, with headers and the longest codes.
-        ("symbols", np.uint8, _LANES),
+        ("symbols", np.uint8, MOST_STRIPS * _LANES),
         ("stream", np.uint8, 64 * MOST_VALUES),
         # The changed rows of a matrix, transposed: a column is a line, a row is a lane.
         ("values", np.int32, _MATRIX),
