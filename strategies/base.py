@@ -67,6 +67,8 @@ class CodedStrategy(Strategy):
         self.evaluate_every, self.min_available_nodes = evaluate_every, min_available_nodes
         self.seed = seed
         self.ledger = Ledger()
+        # The model that the round in progress started from.
+        self.arrays = ArrayRecord()
         self._client_of_node: dict[int, str] = {}
         self._timeout = 3600.0
         self._trained: list[str] = []

@@ -6,13 +6,14 @@ them when the command exits or its own standard input closes, as it does even af
 
 import contextlib
 import ctypes
+import json
 import os
 import select
 import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import psutil
@@ -22,12 +23,16 @@ PR_SET_CHILD_SUBREAPER = 36
 
 @contextlib.contextmanager
 def guarded(
-    command: list[str], folder: Path, environment: Mapping[str, str], log: Path, owns_folder: bool
+    command: list[str],
+    folder: Path,
+    environment: Mapping[str, str],
+    log: Path,
+    owned: Sequence[Path] = (),
 ) -> Iterator[subprocess.Popen[bytes]]:
-    """Run `command` in `folder`, which is deleted afterwards if the command owns it."""
+    """Run `command` in `folder`, and delete the `owned` folders afterwards."""
     with log.open("ab") as output:
         guard = subprocess.Popen(
-            [sys.executable, "-P", __file__, str(folder) if owns_folder else "", *command],
+            [sys.executable, "-P", __file__, json.dumps(list(map(str, owned))), *command],
             cwd=folder,
             env=environment,
             stdin=subprocess.PIPE,
@@ -41,7 +46,7 @@ def guarded(
         guard.communicate()
 
 
-def _guard(owned_folder: str, command: list[str]) -> int:
+def _guard(owned: list[str], command: list[str]) -> int:
     if sys.platform == "linux":
         # Orphans then become this process's children, instead of init's.
         ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
@@ -58,9 +63,9 @@ def _guard(owned_folder: str, command: list[str]) -> int:
                     process.kill()
             with contextlib.suppress(ChildProcessError):
                 os.wait()
-        if owned_folder:
-            shutil.rmtree(owned_folder, ignore_errors=True)
+        for folder in owned:
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 if __name__ == "__main__":
-    sys.exit(_guard(sys.argv[1], sys.argv[2:]))
+    sys.exit(_guard(json.loads(sys.argv[1]), sys.argv[2:]))

@@ -44,7 +44,7 @@ class LocalFlower:
         """`flwr run` with these arguments. Its exit status does not tell if the app failed."""
         self._wait_until_up()
         command = ["flwr", "run", *arguments, "--stream"]
-        with guarded(command, self.scratch, self.environment, log, owns_folder=False) as process:
+        with guarded(command, self.scratch, self.environment, log) as process:
             yield process
 
     def _wait_until_up(self) -> None:
@@ -77,7 +77,7 @@ def local_flower() -> Iterator[LocalFlower]:
         ]
         log = scratch / "link.log"
         superlink = stack.enter_context(
-            guarded(command, scratch, environment, log, owns_folder=True)
+            guarded(command, scratch, environment, log, [scratch, ray_folder])
         )
         yield LocalFlower(scratch, environment, port, superlink)
 
@@ -110,7 +110,6 @@ def _environment(scratch: Path, ray_folder: Path, port: int) -> dict[str, str]:
         WORKDIR_VARIABLE: str(working_directory()),
         "FLWR_HOME": str(scratch / "flwr"),
         "HOME": str(_stand_in_home(scratch / "home")),
-        "XDG_CACHE_HOME": str(platformdirs.user_cache_path()),
         "TMPDIR": str(scratch),
         "RAY_TMPDIR": str(ray_folder),
         # Flower starts its own programs by name, and the virtual environment may not be active.
@@ -125,6 +124,8 @@ def _stand_in_home(home: Path) -> Path:
     """The user's home by links, plus the one file that keeps Ray from cloud metadata addresses."""
     home.mkdir()
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
+    with contextlib.suppress(OSError):  # What is cached during the run must outlast it.
+        platformdirs.user_cache_path(ensure_exists=True)
     for entry in Path.home().glob("*"):
         with contextlib.suppress(FileExistsError):
             (home / entry.name).symlink_to(entry)

@@ -13,6 +13,7 @@ from fl_app.errors import InputError, RunError
 from fl_app.launch.app_folder import stage_app
 from fl_app.launch.local_flower import last_lines, local_flower
 from fl_app.runs import RunFolder
+from fl_app.workdir import user_path
 
 DEFAULT_CLIENTS = 10
 Record = dict[str, Any]
@@ -23,7 +24,9 @@ def simulate(config: RunConfig, folder: RunFolder, on_round: Callable[[Record], 
     if importlib.util.find_spec("ray") is None:
         raise InputError("simulation needs Ray: install Pressflower with its [simulation] extra")
     clients = config.clients or DEFAULT_CLIENTS
-    config = config.model_copy(update={"clients": clients, "out": str(folder.path)})
+    data_dir = config.data_dir and str(user_path(config.data_dir))
+    settled = {"clients": clients, "out": str(folder.path), "data_dir": data_dir}
+    config = config.model_copy(update=settled)
     folder.check_unused()
     with local_flower() as flower:
         # Imported and checked while Flower starts.

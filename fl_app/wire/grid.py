@@ -66,7 +66,7 @@ class CodecGrid(Grid):
         self.ledger = self._exchange.ledger
         self._pushed: dict[str, Call] = {}
         # The legacy API calls a grid from several threads.
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         # Kernels compile here, once a machine, instead of in every simulated client at once.
         sample = {"weights": np.ones(64, np.float32)}
         for used in self.codec, self.downlink:
@@ -116,7 +116,7 @@ class CodecGrid(Grid):
     ) -> list[Message]:
         """A reply or an error for each message, in the order of the clients' ids."""
         replies = list(self.stream(messages, timeout))
-        replies.sort(key=lambda reply: client_order(self.client_of(reply)))
+        replies.sort(key=lambda reply: client_order(self._client_of(reply)))
         if replies and not self._exchange.roster.by_node:
             raise _no_client_answered(replies)
         return replies
@@ -176,7 +176,7 @@ class CodecGrid(Grid):
                 logger.info("Waiting for %s more client(s) to connect", announced)
             time.sleep(self._poll_seconds)
 
-    def client_of(self, reply: Message) -> str:
+    def _client_of(self, reply: Message) -> str:
         return self._exchange.roster.name_of(reply.metadata.src_node_id)
 
     def require_whole_updates(self) -> None:
@@ -207,14 +207,13 @@ class CodecGrid(Grid):
         batch = _fitting_in_memory(calls[0]) if calls else 1
         for start in range(0, len(calls), batch):
             self._exchange.poll(calls[start : start + batch])
-        for call in calls:
-            if (
-                not call.is_over
-                and timeout is not None
-                and time.monotonic() - call.started > timeout
-            ):
+        waiting, now = [call for call in calls if not call.is_over], time.monotonic()
+        for call in waiting:
+            if self._is_simulated and len(waiting) < len(calls):
+                call.started = now  # Simulated clients queue for a core; that is not their delay.
+            if timeout is not None and now - call.started > timeout:
                 call.fail(f"it did not reply within {timeout:g} s")
-        return [call for call in calls if not call.is_over]
+        return [call for call in waiting if not call.is_over]
 
 
 def _fitting_in_memory(call: Call) -> int:

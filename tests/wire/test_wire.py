@@ -1,4 +1,5 @@
 import shutil
+import time
 
 import ml_dtypes
 import numpy as np
@@ -166,6 +167,15 @@ def test_a_reply_that_is_not_accepted_leaves_the_client_where_it_was(fault, reas
     assert_identical(to_arrays(reply.content["arrays"]), model(2))
     assert grid.ledger.resyncs == 0
     assert KEPT not in federation.contexts[node].state
+
+
+def test_simulated_clients_do_not_time_out_while_they_queue():
+    federation = Federation(client_app(), clients=12)
+    federation.tamper = lambda reply, client: time.sleep(0.05) or reply
+    grid = CodecGrid(federation)
+    grid.clients()
+    replies = grid.send_and_receive([request(node) for node in federation.nodes], timeout=0.2)
+    assert [reply.has_error() for reply in replies] == [False] * 12
 
 
 def test_losing_kept_arrays_is_reported(tmp_path):

@@ -34,8 +34,7 @@ class Dataset:
     ) -> "Dataset":
         """The first `train_count` examples train; without it, a fifth of each class tests."""
         labels = labels.astype(np.int64)
-        if len(classes) < 2:
-            raise InputError(f"a data set needs at least two classes, and this has {classes}")
+        check_classes(classes)
         if train_count is None:
             is_test = _stratified_test_mask(labels)
         else:
@@ -51,7 +50,8 @@ class Dataset:
     @cached_property
     def scaling(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """Offset and divisor of each channel or feature."""
-        if self.inputs.dtype == np.uint8 and self.inputs.ndim == 4:
+        # Bytes are taken for pixels, unless they are too small for that, as in masks and counts.
+        if self.inputs.dtype == np.uint8 and self.inputs[:1000].max() > 127:
             half_range = np.full(self.input_shape[0], 127.5)
             return half_range, half_range
         training = self.inputs[self.train]
@@ -65,6 +65,11 @@ class Dataset:
         offset, divisor = (values.reshape(shape) for values in self.scaling)
         scaled = (self.inputs[indices] - offset) / divisor
         return scaled.astype(np.float32, order="C"), self.labels[indices]
+
+
+def check_classes(classes: list[str]) -> None:
+    if len(classes) < 2:
+        raise InputError(f"a data set needs at least two classes, and this has {classes}")
 
 
 def _stratified_test_mask(labels: NDArray[np.int64]) -> NDArray[np.bool_]:

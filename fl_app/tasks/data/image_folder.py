@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from fl_app.errors import InputError, first_few
-from fl_app.tasks.data.dataset import Dataset
+from fl_app.tasks.data.dataset import Dataset, check_classes
 from fl_app.tasks.data.images import IMAGE_SUFFIXES, load_images
 
 # In order of preference, where a data set has several.
@@ -19,6 +19,7 @@ TRAIN_FOLDERS = ("train", "training")
 def load_image_folder(root: Path, image_size: int) -> Dataset:
     splits = [_images_by_class(folder) for folder in _split_folders(root)]
     classes = sorted(splits[0])
+    check_classes(classes)  # Before the slow decoding.
     if untrained := sorted(splits[-1].keys() - splits[0].keys()):
         raise InputError(f"{root} has test classes that train/ lacks: {first_few(untrained)}")
     examples = [
