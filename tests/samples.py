@@ -2,7 +2,9 @@
 
 import numpy as np
 
-from fl_app.codecs.layout import DTYPES
+from fl_app.codecs.dtypes import DTYPE_NAMES, dtype_named
+
+DTYPES = {name: dtype_named(name) for name in DTYPE_NAMES}
 
 
 def trained(shape, seed=0, step=1e-3, dtype=np.float32):

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from fl_app.codecs.dtypes import supported_name
 from fl_app.codecs.layout import Array, Arrays, Layout
 from fl_app.codecs.residual.workspace import MOST_LINES, MOST_STRIPS, MOST_VALUES
 
@@ -32,7 +33,7 @@ class Kind:
 
     @cached_property
     def is_modelled(self) -> bool:
-        return self.has_reference and self.dtype.name in MODELLED_DTYPES
+        return self.has_reference and supported_name(self.dtype) in MODELLED_DTYPES
 
     def matrix_shape(self, shape: Shape) -> tuple[int, int]:
         size = math.prod(shape)

@@ -9,25 +9,17 @@ from itertools import repeat
 from operator import attrgetter
 from typing import Annotated, Any
 
-import ml_dtypes
 import numpy as np
 import xxhash
 from numpy.typing import NDArray
 from pydantic import Field, TypeAdapter
 
+from fl_app.codecs.dtypes import DTYPE_NAMES, dtype_named, supported_name
+
 Array = NDArray[Any]
 Arrays = Mapping[str, Array]
 Tensor = tuple[str, np.dtype[Any], tuple[int, ...]]
 
-DTYPES: dict[str, np.dtype[Any]] = {
-    np.dtype(kind).name: np.dtype(kind)
-    for kind in (
-        *(np.float64, np.float32, np.float16, ml_dtypes.bfloat16),
-        *(ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2, np.complex64, np.complex128),
-        *(np.int64, np.int32, np.int16, np.int8, np.uint64, np.uint32, np.uint16, np.uint8, bool),
-    )
-}
-_DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 _Shape = Annotated[tuple[Annotated[int, Field(ge=0, lt=2**63)], ...], Field(max_length=32)]
 
 
@@ -39,7 +31,7 @@ class Layout:
 
     @cached_property
     def text(self) -> bytes:
-        rows = [(name, _DTYPE_NAMES[dtype], shape) for name, dtype, shape in self.tensors]
+        rows = [(name, supported_name(dtype), shape) for name, dtype, shape in self.tensors]
         return json.dumps(rows, separators=(",", ":")).encode()
 
     @cached_property
@@ -63,13 +55,13 @@ class Layout:
         rows = TypeAdapter(list[tuple[str, str, _Shape]]).validate_json(text, strict=True)
         if len({name for name, _, _ in rows}) < len(rows):
             raise ValueError("a tensor's name is repeated")
-        if unknown := {dtype for _, dtype, _ in rows} - DTYPES.keys():
+        if unknown := {dtype for _, dtype, _ in rows}.difference(DTYPE_NAMES):
             raise ValueError(f"unknown dtype {unknown.pop()!r}")
         # NumPy refuses such shapes even for arrays with no values.
         if any(math.prod(side or 1 for side in shape) >= 2**58 for _, _, shape in rows):
             raise ValueError("a shape is too large")
         return _interned(
-            *zip(*[(name, DTYPES[dtype], shape) for name, dtype, shape in rows], strict=True)
+            *zip(*[(name, dtype_named(dtype), shape) for name, dtype, shape in rows], strict=True)
         )
 
 
@@ -79,8 +71,10 @@ def _interned(*columns: tuple[Any, ...]) -> Layout:
     for name, dtype, _ in tensors:
         if not isinstance(name, str):
             raise TypeError(f"tensor names must be strings, not {name!r}")
-        if dtype not in _DTYPE_NAMES:
-            raise TypeError(f"tensor {name!r} has dtype {dtype}; supported: {', '.join(DTYPES)}")
+        if not supported_name(dtype):
+            raise TypeError(
+                f"tensor {name!r} has dtype {dtype}; supported: {', '.join(DTYPE_NAMES)}"
+            )
     return Layout(tensors)
 
 

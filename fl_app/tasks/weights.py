@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import nn
+
+from fl_app.codecs.dtypes import dtype_named, supported_name
 
 
 def get_weights(model: nn.Module) -> dict[str, NDArray[Any]]:
@@ -21,11 +22,11 @@ def set_weights(model: nn.Module, weights: Mapping[str, NDArray[Any]]) -> None:
 
 def _to_numpy(tensor: torch.Tensor) -> NDArray[Any]:
     if tensor.dtype == torch.bfloat16:
-        return np.asarray(tensor.view(torch.int16).numpy(force=True).view(ml_dtypes.bfloat16))
+        return np.asarray(tensor.view(torch.int16).numpy(force=True).view(dtype_named("bfloat16")))
     return tensor.numpy(force=True)
 
 
 def _to_torch(array: NDArray[Any]) -> torch.Tensor:
-    if array.dtype == ml_dtypes.bfloat16:
+    if supported_name(array.dtype) == "bfloat16":
         return torch.tensor(array.view(np.int16)).view(torch.bfloat16)
     return torch.tensor(array)

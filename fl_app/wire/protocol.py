@@ -121,7 +121,7 @@ def decode_parts(parts: list[Part], data: bytes, reference: Arrays | None) -> li
     rest = memoryview(data)
     for part in parts:
         payload, rest = rest[: part.size], rest[part.size :]
-        decoded.append(reference if reference and not payload else decode(payload, reference))
+        decoded.append(decode(payload, reference) if payload or reference is None else reference)
     return decoded
 
 

@@ -11,7 +11,8 @@ from flwr.app import Array as FlowerArray
 from flwr.app import ArrayRecord, RecordDict
 from flwr.common.constant import SType
 
-from fl_app.codecs.layout import DTYPES, Array, Arrays
+from fl_app.codecs.dtypes import ML_DTYPES, dtype_named, supported_name
+from fl_app.codecs.layout import Array, Arrays
 
 # The dtype, shape and stype of an Array that is not NumPy's, such as a serialized tree.
 Opaque = tuple[str, tuple[int, ...], str]
@@ -83,15 +84,15 @@ def _parse_npy_header(
         shape, is_fortran, dtype = np.lib.format.read_array_header_1_0(io.BytesIO(header))
     except ValueError:
         return None
-    if dtype.kind == "V":  # The .npy format has no name for bfloat16, but the Array has.
-        dtype = DTYPES.get(dtype_name, dtype)
-    return (shape, is_fortran, dtype) if dtype in DTYPES.values() else None
+    if dtype_name in ML_DTYPES:  # The .npy format has no name for these, but the Array has.
+        dtype = dtype_named(dtype_name)
+    return (shape, is_fortran, dtype) if supported_name(dtype) else None
 
 
 @lru_cache(maxsize=4096)
 def _npy_header(dtype: np.dtype, shape: tuple[int, ...]) -> tuple[str, bytes]:
     header = io.BytesIO()
-    descr = f"|V{dtype.itemsize}" if dtype.isbuiltin == 2 else dtype.str  # 2: from ml_dtypes
+    descr = f"|V{dtype.itemsize}" if dtype.name in ML_DTYPES else dtype.str
     np.lib.format.write_array_header_1_0(
         header, {"descr": descr, "fortran_order": False, "shape": shape}
     )

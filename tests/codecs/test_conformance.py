@@ -12,8 +12,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes
 
 from fl_app.codecs import CODECS, PayloadError, decode, get_codec
-from fl_app.codecs.layout import DTYPES
-from tests.samples import assert_identical, awkward_model, random_bits, trained
+from tests.samples import DTYPES, assert_identical, awkward_model, random_bits, trained
 
 SPECS = [*CODECS, "pcodec:delta=false"]
 MODEL, REFERENCE = awkward_model(1), awkward_model(0)

@@ -58,6 +58,17 @@ def test_any_state_dict_crosses_both_ways(codec):
         assert_identical(to_arrays(reply.content["arrays"]), awkward_model(seed))
 
 
+def test_an_empty_model_and_a_message_without_one_pass():
+    federation = Federation(echo_app())
+    grid, node = CodecGrid(federation), federation.nodes[0]
+    for arrays in {}, {}, START, {}, START:
+        assert_identical(to_arrays(ask(grid, node, arrays).content["arrays"]), arrays)
+        content = RecordDict({"metrics": MetricRecord({"n": 1})})
+        [reply] = grid.send_and_receive([Message(content, node, "train")])
+        assert reply.content == content
+    assert grid.ledger.resyncs == 0
+
+
 def test_records_are_those_that_flower_would_make():
     arrays = {name: array for name, array in awkward_model().items() if array.dtype.isbuiltin == 1}
     assert_identical({name: entry.numpy() for name, entry in to_record(arrays).items()}, arrays)

@@ -1,10 +1,10 @@
 """One block of floats against its reference: kernels for the model, Pcodec for the symbols."""
 
-import ml_dtypes
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from fl_app.codecs import entropy
+from fl_app.codecs.dtypes import supported_name
 from fl_app.codecs.layout import Array
 from fl_app.codecs.reader import LENGTH, PayloadError, Reader, with_length
 from fl_app.codecs.residual.bits import PADDING
@@ -56,7 +56,7 @@ def decode_block(data: Reader, target: Array, reference: Array, matrices: Array)
     )
     if used != count or -(-bits // 8) + PADDING != len(stream):
         raise PayloadError("the payload is malformed: a block does not match its tensors")
-    if target.dtype == ml_dtypes.bfloat16:
+    if supported_name(target.dtype) == "bfloat16":
         np.right_shift(wide.view(np.uint32), 16, out=target.view(np.uint16), casting="unsafe")
     elif wide is not target:
         with np.errstate(all="ignore"):
@@ -64,7 +64,7 @@ def decode_block(data: Reader, target: Array, reference: Array, matrices: Array)
 
 
 def _widened(values: Array) -> Array:
-    if values.dtype == ml_dtypes.bfloat16:
+    if supported_name(values.dtype) == "bfloat16":
         return np.left_shift(values.view(np.uint16), 16, dtype=np.uint32).view(np.float32)
     with np.errstate(invalid="ignore"):
         return values.astype(np.float32, copy=False)
