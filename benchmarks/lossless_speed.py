@@ -4,6 +4,7 @@ Both coders use every core that they may. For one thread, start it with `taskset
 """
 
 import argparse
+import ctypes
 import multiprocessing
 import re
 import statistics
@@ -13,12 +14,27 @@ from pathlib import Path
 from benchmarks.peers import Coder, Ours, Zipnn, check_exact, raw_bytes
 from benchmarks.tables import print_header, print_row
 from benchmarks.updates import MANY_TENSORS, UPDATES, Weights, add_data_options, load_update
+from fl_app.codecs.dtypes import dtype_named
 
-TIMED = {"many-tensors": MANY_TENSORS} | {
-    name: UPDATES[name]
-    for name in ("cifar-resnet18", "cifar-resnet18-pretrained", "cifar-vgg16", "mnist-mlp")
-}
+TIMED = [
+    ("cifar-resnet18", "float32"),
+    ("cifar-resnet18-pretrained", "float32"),
+    ("cifar-vgg16", "float32"),
+    ("cifar-vgg16", "bfloat16"),
+    ("many-tensors", "float32"),
+    ("mnist-mlp", "float32"),
+]
 REPEATS = 15
+
+
+def load_timed(name: str, dtype: str, options: argparse.Namespace) -> list[Weights]:
+    return [
+        {
+            key: a.astype(dtype_named(dtype)) if a.dtype.kind == "f" else a
+            for key, a in model.items()
+        }
+        for model in load_update(name, UPDATES.get(name, MANY_TENSORS), options)
+    ]
 
 
 def median_milliseconds(coders: list[Coder], weights: Weights) -> list[float]:
@@ -38,13 +54,13 @@ def resident_bytes(field: str) -> int:
     return 1024 * int(re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[0])
 
 
-def peak_extra_memory(name: str, options: argparse.Namespace, payload: list[bytes] | None) -> float:
+def peak_extra_memory(weights: Weights, reference: Weights, payload: list[bytes] | None) -> float:
     """Growth of a fresh process, result included, in encoding or else in decoding `payload`."""
-    weights, reference = load_update(name, TIMED[name], options)
     first = dict([next(iter(reference.items()))])
     loader = Ours(first, "pcodec")
     loader.decode(loader.encode({key: weights[key] for key in first}))  # Loads the kernels.
     coder = Ours(reference, "pcodec")
+    ctypes.CDLL(None).malloc_trim(0)  # Or memory freed earlier would be reused unseen.
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
     before = resident_bytes("VmRSS")
     if payload is None:
@@ -60,15 +76,15 @@ def main() -> None:
     options = parser.parse_args()
     peers = "ZipNN delta, ms", "Speed-up", "ZipNN delta by tensor, ms", "Speed-up"
     print_header("Update", "MB", "Tensors", "`pcodec`, ms", *peers, "Extra memory / model")
-    for name, update in TIMED.items():
-        weights, reference = load_update(name, update, options)
+    for name, dtype in TIMED:
+        weights, reference = load_timed(name, dtype, options)
         coders = [Ours(reference, "pcodec"), Zipnn(reference, True), Zipnn(reference, True, False)]
         ours, joined, apart = median_milliseconds(coders, weights)
         with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as fresh:
-            calls = [(name, options, payload) for payload in (None, coders[0].encode(weights))]
+            calls = [(weights, reference, payload) for payload in (None, coders[0].encode(weights))]
             memory = max(fresh.starmap(peak_extra_memory, calls, chunksize=1))
         times = ours, joined, joined / ours, apart, apart / ours
-        print_row(name, raw_bytes(weights) / 1e6, len(weights), *times, memory)
+        print_row(f"{name}, {dtype}", raw_bytes(weights) / 1e6, len(weights), *times, memory)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The files of one run. docs/options.md describes them."""
+"""The files of one run. docs/running.md describes them."""
 
 import hashlib
 import json
