@@ -89,8 +89,8 @@ class RunFolder:
 
 
 def model_sha256(model: Arrays) -> str:
-    """Of the tensors' names, dtypes, shapes and values, in order."""
-    arrays = contiguous(model)
+    """Sorted by name, since safetensors keeps no order and the hash should follow from the file."""
+    arrays = contiguous({name: model[name] for name in sorted(model)})
     return str(hash_contiguous(layout_of(arrays), arrays, hashlib.sha256()).hexdigest())
 
 

@@ -8,8 +8,9 @@ import torch
 from torch import nn
 from torch.nn.functional import cross_entropy
 
-from fl_app.seeds import derive_seed, random_stream
+from fl_app.seeds import random_stream
 from fl_app.tasks.data import Dataset, Indices
+from fl_app.tasks.seeding import seed_globals
 
 # Evaluation batches hold about this many input values, whatever the image size.
 EVALUATION_VALUES = 2**18
@@ -37,7 +38,7 @@ class Recipe:
 
 def train(model: nn.Module, data: Dataset, indices: Indices, recipe: Recipe, seed: int) -> float:
     """Train in place and return the mean loss. The result depends on the arguments alone."""
-    torch.manual_seed(derive_seed(seed, "dropout"))
+    seed_globals(seed, "dropout")
     stream = random_stream(seed, "shuffle")
     optimizer = recipe.make_optimizer(model)
     model.train()

@@ -17,6 +17,7 @@ from safetensors.numpy import load_file
 
 from fl_app.config import RunConfig
 from fl_app.launch.local_flower import QUIET
+from fl_app.runs.folder import model_sha256
 
 CHECKOUT = Path(__file__).parents[2]
 USER_MODELS = """
@@ -120,7 +121,9 @@ def test_the_default_run_learns_digits_quietly_and_leaves_a_run_folder(tmp_path)
     assert rounds[0]["bytes_down"] == 0
     for key in "bytes_up", "bytes_down":
         assert summary[key] == sum(record[key] for record in rounds) < summary[f"raw_{key}"] / 1.5
-    model_bytes = sum(array.nbytes for array in load_file(run.out / "model.safetensors").values())
+    model = load_file(run.out / "model.safetensors")
+    assert model_sha256(model) == summary["model_sha256"]
+    model_bytes = sum(array.nbytes for array in model.values())
     assert summary["raw_bytes_up"] == summary["raw_bytes_down"] == 30 * 10 * model_bytes
     assert RunConfig.parse(tomllib.loads((run.out / "config.toml").read_text())).clients == 10
 

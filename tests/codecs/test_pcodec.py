@@ -59,6 +59,12 @@ def test_tensors_that_span_several_blocks_are_exact_and_smaller(shape, dtype):
     assert bits_a_value(weights, start) < bits_a_value(weights, start, "pcodec:delta=false")
 
 
+def test_unaligned_and_read_only_tensors_are_exact():
+    pair = trained((600, 700))
+    shifted = [np.ndarray(x.shape, x.dtype, b"." + x.tobytes(), offset=1) for x in pair]
+    assert bits_a_value(*shifted) == bits_a_value(*pair)
+
+
 def test_independent_changes_cost_little_more_than_their_entropy():
     start = np.random.RandomState(0).uniform(1.2, 1.8, (400, 500)).astype(np.float32)
     change = np.random.RandomState(1).standard_normal(start.shape) * 2.0**-13

@@ -47,7 +47,9 @@ def test_the_starting_model_has_one_digest_on_every_machine():
 
 
 USER_CODE = """
+import random
 from pathlib import Path
+import numpy as np
 from torch import nn
 
 def plain(): return nn.Sequential(nn.Flatten(), nn.LazyLinear(int(Path("size.txt").read_text())))
@@ -56,6 +58,16 @@ def both(shape, classes): return named(classes, shape[1] * shape[2]).bfloat16()
 def narrow(): return named(3)
 def misfit(): return nn.Linear(5, 10)
 def nothing(): pass
+
+class Noisy(nn.Linear):
+    def forward(self, inputs):
+        return super().forward(inputs.flatten(1)) * random.random() + np.random.rand()
+
+class Stateful(Noisy):
+    def get_extra_state(self): return "text"
+
+def noisy(): return Noisy(64, 10)
+def stateful(): return Stateful(64, 10)
 """
 
 
@@ -69,7 +81,9 @@ def user_folder(tmp_path, monkeypatch):
     sys.modules.pop("my_nets", None)
 
 
-@pytest.mark.parametrize("spec", ["my_nets.py:plain", "my_nets:named", "my_nets.py:both"])
+@pytest.mark.parametrize(
+    "spec", ["my_nets.py:plain", "my_nets:named", "my_nets.py:both", "my_nets:noisy"]
+)
 def test_the_users_own_model_trains_repeatably(user_folder, spec):
     def trained_digest():
         task = Task(RunConfig.parse({"model": spec}))
@@ -88,6 +102,7 @@ def test_the_users_own_model_trains_repeatably(user_folder, spec):
         ("cnn4", "valid: linear, mlp"),
         ("absent.py:net", "No such file"),
         ("my_nets:absent", "no attribute 'absent'"),
+        ("my_nets.py:stateful", "not a tensor: _extra_state"),
         ("my_nets.py:nothing", "returned NoneType"),
         ("my_nets.py:misfit", r"fails on inputs of shape \(1, 8, 8\)"),
         ("my_nets.py:narrow", r"returns shape \(2, 3\)"),

@@ -7,9 +7,10 @@ import torch
 from torch import nn
 
 from fl_app.errors import InputError
-from fl_app.seeds import derive_seed, random_stream
+from fl_app.seeds import random_stream
 from fl_app.tasks.models.custom import build_custom
 from fl_app.tasks.models.networks import NETWORKS
+from fl_app.tasks.seeding import seed_globals
 
 
 def build_model(spec: str, input_shape: tuple[int, ...], num_classes: int, seed: int) -> nn.Module:
@@ -22,7 +23,7 @@ def build_model(spec: str, input_shape: tuple[int, ...], num_classes: int, seed:
             f"unknown model {spec!r}; valid: {', '.join(NETWORKS)}, "
             "module:function or file.py:function"
         )
-    torch.manual_seed(derive_seed(seed, "model"))
+    seed_globals(seed, "model")
     return build_custom(spec, input_shape, num_classes)
 
 

@@ -11,7 +11,7 @@ from types import ModuleType
 import torch
 from torch import nn
 
-from fl_app.errors import InputError
+from fl_app.errors import InputError, first_few
 from fl_app.workdir import user_path, working_directory
 
 
@@ -65,6 +65,8 @@ def _try_out(spec: str, model: nn.Module, input_shape: tuple[int, ...], num_clas
     weight = next((weight for weight in model.parameters() if weight.requires_grad), None)
     if weight is None:
         raise InputError(f"model {spec} has no parameters to train")
+    if others := [name for name, entry in model.state_dict().items() if not torch.is_tensor(entry)]:
+        raise InputError(f"model {spec} has state that is not a tensor: {first_few(others)}")
     try:
         with torch.no_grad():
             shape = tuple(model.eval()(torch.zeros(2, *input_shape, dtype=weight.dtype)).shape)
