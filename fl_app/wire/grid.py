@@ -25,6 +25,8 @@ from fl_app.wire.roster import client_order
 
 # About this much of the server's memory may be taken by messages on their way.
 MEMORY_BUDGET = 2**26
+# Enough to bridge the 0.1 s between Flower's polls; more only makes each poll slower.
+QUEUED_PER_CORE = 32
 NOTICE_SECONDS = 30
 logger = logging.getLogger("flwr")
 
@@ -116,8 +118,9 @@ class CodecGrid(Grid):
     ) -> list[Message]:
         """A reply or an error for each message, in the order of the clients' ids."""
         replies = list(self.stream(messages, timeout))
-        replies.sort(key=lambda reply: client_order(self._client_of(reply)))
-        if replies and not self._exchange.roster.by_node:
+        roster = self._exchange.roster
+        replies.sort(key=lambda reply: client_order(roster.name_of(reply.metadata.src_node_id)))
+        if replies and not roster.by_node:
             raise _no_client_answered(replies)
         return replies
 
@@ -176,9 +179,6 @@ class CodecGrid(Grid):
                 logger.info("Waiting for %s more client(s) to connect", announced)
             time.sleep(self._poll_seconds)
 
-    def _client_of(self, reply: Message) -> str:
-        return self._exchange.roster.name_of(reply.metadata.src_node_id)
-
     def require_whole_updates(self) -> None:
         """Also refuse updates without num-examples, or with other tensors than were sent."""
         self._exchange.strict = True
@@ -200,7 +200,8 @@ class CodecGrid(Grid):
     def _limit(self, example: Call) -> float:
         if self._window or not self._is_simulated:
             return self._window or float("inf")
-        return max((os.cpu_count() or 1) + 1, _fitting_in_memory(example))
+        cores = os.cpu_count() or 1
+        return min(max(cores + 1, _fitting_in_memory(example)), QUEUED_PER_CORE * cores)
 
     def _poll(self, calls: list[Call], timeout: float | None) -> list[Call]:
         """Returns the calls still in flight. Replies are pulled few at a time, to be spooled."""
