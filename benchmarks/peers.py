@@ -1,6 +1,5 @@
 """Lossless coders behind one interface: a state dict in, bytes, and a state dict out."""
 
-import os
 from abc import ABC, abstractmethod
 from itertools import accumulate
 
@@ -10,6 +9,7 @@ from zipnn import ZipNN
 
 from benchmarks.updates import Weights
 from fl_app.codecs import decode, get_codec
+from fl_app.cores import usable_cores
 
 
 class Coder(ABC):
@@ -79,7 +79,7 @@ class Zipnn(ByteCoder):
         self.zipnn = ZipNN(
             bytearray_dtype=max(reference.values(), key=lambda array: array.nbytes).dtype.name,
             delta_compressed_type="byte" if delta else 0,
-            threads=len(os.sched_getaffinity(0)),
+            threads=usable_cores(),
         )
 
     def compress(self, data: bytes, base: bytes) -> bytes:

@@ -7,6 +7,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from typing import TypeVar
 
+from fl_app.cores import usable_cores
+
 T = TypeVar("T")
 
 MOST_THREADS = 8
@@ -16,8 +18,7 @@ WORTH_A_THREAD = 2**20
 
 @cache
 def _pool() -> ThreadPoolExecutor:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return ThreadPoolExecutor(min(cores or 1, MOST_THREADS), "pressflower-codec")
+    return ThreadPoolExecutor(min(usable_cores(), MOST_THREADS), "pressflower-codec")
 
 
 if hasattr(os, "register_at_fork"):

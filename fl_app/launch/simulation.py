@@ -6,9 +6,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-import psutil
-
 from fl_app.config import RunConfig
+from fl_app.cores import usable_cores
 from fl_app.errors import InputError, RunError
 from fl_app.launch.app_folder import stage_app
 from fl_app.launch.local_flower import last_lines, local_flower
@@ -54,7 +53,5 @@ def simulate(config: RunConfig, folder: RunFolder, on_round: Callable[[Record], 
 
 def _federation(config: RunConfig, clients: int) -> str:
     """No more workers than there are clients in a round: each one costs a copy of torch."""
-    process = psutil.Process()
-    cores = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count()
-    workers = max(1, min((cores or 1) // config.threads, round(config.fraction * clients)))
+    workers = max(1, min(usable_cores() // config.threads, round(config.fraction * clients)))
     return f"num-supernodes={clients} client-resources-num-cpus=1 init-args-num-cpus={workers}"

@@ -1,7 +1,6 @@
 """CodecGrid: a Flower Grid that codes the arrays in every message."""
 
 import logging
-import os
 import shutil
 import tempfile
 import threading
@@ -19,6 +18,7 @@ from flwr.supercore.run import Run
 from flwr.superlink.grid import InMemoryGrid
 
 from fl_app.codecs import CODECS, Codec, decode, get_codec
+from fl_app.cores import usable_cores
 from fl_app.errors import InputError, RunError, first_few
 from fl_app.wire.exchange import Call, Exchange
 from fl_app.wire.roster import client_order
@@ -200,7 +200,7 @@ class CodecGrid(Grid):
     def _limit(self, example: Call) -> float:
         if self._window or not self._is_simulated:
             return self._window or float("inf")
-        cores = os.cpu_count() or 1
+        cores = usable_cores()
         return min(max(cores + 1, _fitting_in_memory(example)), QUEUED_PER_CORE * cores)
 
     def _poll(self, calls: list[Call], timeout: float | None) -> list[Call]:
