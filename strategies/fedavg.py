@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from flwr.app import ArrayRecord, Message, MetricRecord
 
 from fl_app.wire import to_arrays, to_record
-from fl_app.wire.records import records_in
+from fl_app.wire.protocol import model_first
 from strategies.averaging import MetricsMean, ModelMean
 from strategies.base import CodedStrategy
 
@@ -18,7 +18,7 @@ class FedAvg(CodedStrategy):
     ) -> tuple[ArrayRecord, MetricRecord]:
         model, metrics = ModelMean(to_arrays(self.arrays)), MetricsMean()
         for content, examples in self.updates(server_round, replies):
-            # The wire puts the model before any other ArrayRecord.
-            model.add(to_arrays(next(iter(records_in(content, ArrayRecord).values()))), examples)
+            _, update = model_first(content)[0]
+            model.add(to_arrays(update), examples)
             metrics.add(content, examples)
         return to_record(model.result()), metrics.result()

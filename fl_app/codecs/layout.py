@@ -100,7 +100,7 @@ def hash_contiguous(layout: Layout, arrays: Arrays, hasher: Any) -> Any:
     return hasher
 
 
-def digest(arrays: Arrays) -> str:
-    """A model's name on the wire. It guards against mistakes, not against forgery."""
+def digest(arrays: Arrays, algorithm: Callable[[], Any] = xxhash.xxh3_128) -> str:
+    """By default a model's name on the wire, which guards against mistakes but not forgery."""
     arrays = contiguous(arrays)
-    return str(hash_contiguous(layout_of(arrays), arrays, xxhash.xxh3_128()).hexdigest())
+    return str(hash_contiguous(layout_of(arrays), arrays, algorithm()).hexdigest())

@@ -12,8 +12,8 @@ from typing import Any
 import tomli_w
 from safetensors.numpy import save_file
 
-from fl_app.codecs import Arrays
-from fl_app.codecs.layout import contiguous, hash_contiguous, layout_of
+from fl_app.codecs import Arrays, digest
+from fl_app.codecs.layout import contiguous
 from fl_app.errors import InputError
 from fl_app.files import replacing
 from fl_app.workdir import user_path
@@ -90,8 +90,7 @@ class RunFolder:
 
 def model_sha256(model: Arrays) -> str:
     """Sorted by name, since safetensors keeps no order and the hash should follow from the file."""
-    arrays = contiguous({name: model[name] for name in sorted(model)})
-    return str(hash_contiguous(layout_of(arrays), arrays, hashlib.sha256()).hexdigest())
+    return digest({name: model[name] for name in sorted(model)}, hashlib.sha256)
 
 
 def _without_nan(record: Mapping[str, Any]) -> dict[str, Any]:

@@ -8,18 +8,13 @@ from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
 
-from flwr.app import (
-    ArrayRecord,
-    Error,
-    Message,
-    MessageType,
-    RecordDict,
-)
+from flwr.app import Error, Message, MessageType, RecordDict
 from flwr.app.message.message import make_message
 from flwr.common.constant import ErrorCode
 from flwr.serverapp import Grid
 
 from fl_app.codecs import Codec, PayloadError
+from fl_app.codecs.layout import layout_of
 from fl_app.wire.checks import find_fault
 from fl_app.wire.ledger import Ledger
 from fl_app.wire.models import ModelStore, Stored
@@ -28,16 +23,16 @@ from fl_app.wire.protocol import (
     Part,
     Reply,
     Request,
+    companion_codec,
     decode_parts,
     encode_part,
     model_first,
     restore,
     seal,
-    side_codec,
     unseal,
     without_arrays,
 )
-from fl_app.wire.records import records_in, split_record
+from fl_app.wire.records import split_record
 from fl_app.wire.roster import Peer, Roster
 
 # Larger replies wait for their turn on disk.
@@ -92,13 +87,13 @@ class Exchange:
         message.metadata.__dict__["_message_id"] = uuid.uuid4().hex
         content = message.content
         call = Call(make_message(message.metadata, without_arrays(content)), hello_only)
-        if names := model_first(content):
-            call.model = names[0], self._models.add(records_in(content, ArrayRecord)[names[0]])
+        if records := model_first(content):
+            name, record = records[0]
+            call.model = name, self._models.add(record)
             call.raw_bytes = call.model[1].nbytes
-        for name in names[1:]:
-            record = records_in(content, ArrayRecord)[name]
-            call.side_parts.append(encode_part(name, record, side_codec(self._downlink)))
-            call.raw_bytes += sum(array.nbytes for array in split_record(record)[0].values())
+        for name, record in records[1:]:
+            call.side_parts.append(encode_part(name, record, companion_codec(self._downlink)))
+            call.raw_bytes += layout_of(split_record(record)[0]).nbytes
         self._open.add(call)
         self._advance(call)
         return call
@@ -233,7 +228,7 @@ class Exchange:
         decoded = decode_parts(
             reply.parts, data.read_bytes() if isinstance(data, Path) else data, sent
         )
-        self.ledger.raw_bytes_up += sum(a.nbytes for arrays in decoded for a in arrays.values())
+        self.ledger.raw_bytes_up += sum(layout_of(arrays).nbytes for arrays in decoded)
         if sent and call.message.metadata.message_type.startswith(MessageType.TRAIN):
             update = decoded[0] if decoded else None
             if fault := find_fault(sent, update, others, self.strict):

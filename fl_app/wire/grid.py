@@ -21,6 +21,7 @@ from fl_app.codecs import CODECS, Codec, decode, get_codec
 from fl_app.cores import usable_cores
 from fl_app.errors import InputError, RunError, first_few
 from fl_app.wire.exchange import Call, Exchange
+from fl_app.wire.protocol import companion_codec
 from fl_app.wire.roster import client_order
 
 # About this much of the server's memory may be taken by messages on their way.
@@ -34,7 +35,7 @@ logger = logging.getLogger("flwr")
 def choose_codecs(codec: str | Codec, downlink: str | Codec | None) -> tuple[Codec, Codec]:
     """The codecs for replies and for requests."""
     up = get_codec(codec)
-    down = get_codec(downlink or ("none" if up.name == "none" else "pcodec"))
+    down = get_codec(downlink or companion_codec(up))
     for chosen in up, down:
         if CODECS.get(chosen.name) is not type(chosen):
             raise InputError(f"{chosen!r} must be in fl_app.codecs.CODECS, on clients too")

@@ -15,16 +15,16 @@ from fl_app.wire.protocol import (
     ENVELOPE,
     Reply,
     Request,
+    companion_codec,
     decode_parts,
     encode_part,
     model_first,
     restore,
     seal,
-    side_codec,
     unseal,
     without_arrays,
 )
-from fl_app.wire.records import records_in, to_arrays, to_record
+from fl_app.wire.records import to_arrays, to_record
 
 # An ArrayRecord under this key of `context.state` is kept on disk, and rolls back with the wire.
 KEPT = "pressflower.kept"
@@ -123,11 +123,11 @@ codec_mod = CodecMod()
 
 def _encode(reply: Reply, content: RecordDict, spec: str, model: Arrays | None) -> RecordDict:
     codec, payloads = get_codec(spec), []
-    for name in model_first(content):
-        part, payload = encode_part(name, records_in(content, ArrayRecord)[name], codec, model)
+    for name, record in model_first(content):
+        part, payload = encode_part(name, record, codec, model)
         reply.parts.append(part)
         payloads.append(payload)
-        codec, model = side_codec(codec), None
+        codec, model = companion_codec(codec), None
     return seal(reply, b"".join(payloads), without_arrays(content))
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from flwr.app import ArrayRecord
 
 from fl_app.codecs import Arrays, Codec, digest
+from fl_app.codecs.layout import layout_of
 from fl_app.wire.records import Opaque, split_record
 from fl_app.wire.storage import load_arrays, save_arrays
 
@@ -32,7 +33,7 @@ class ModelStore:
         contents = [(name, entry.data) for name, entry in record.items()]
         if self._newest is None or self._newest[0] != contents:
             arrays, opaque = split_record(record)
-            stored = Stored(digest(arrays), opaque, sum(array.nbytes for array in arrays.values()))
+            stored = Stored(digest(arrays), opaque, layout_of(arrays).nbytes)
             if stored.digest not in self._digests:
                 save_arrays(self._folder / stored.digest, arrays)
                 self._digests.add(stored.digest)

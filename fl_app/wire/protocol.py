@@ -97,10 +97,10 @@ def without_arrays(content: RecordDict) -> RecordDict:
     return RecordDict({k: v for k, v in content.items() if not isinstance(v, ArrayRecord)})
 
 
-def model_first(content: RecordDict) -> list[str]:
-    """The names of the ArrayRecords. The model is the one called "arrays", else the largest."""
-    records = records_in(content, ArrayRecord)
-    return sorted(records, key=lambda name: (name != "arrays", -records[name].count_bytes()))
+def model_first(content: RecordDict) -> list[tuple[str, ArrayRecord]]:
+    """The ArrayRecords with their names. The model is the one called "arrays", else the largest."""
+    records = records_in(content, ArrayRecord).items()
+    return sorted(records, key=lambda named: (named[0] != "arrays", -named[1].count_bytes()))
 
 
 def encode_part(
@@ -111,8 +111,8 @@ def encode_part(
     return Part(name=name, size=len(payload), opaque=opaque), payload
 
 
-def side_codec(codec: Codec) -> Codec:
-    """The codec for records other than the model."""
+def companion_codec(codec: Codec) -> Codec:
+    """What goes with `codec`: for records other than the model, and as the default downlink."""
     return codec if codec.name == "none" else get_codec("pcodec")
 
 
