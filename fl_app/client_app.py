@@ -8,7 +8,7 @@ from flwr.clientapp import ClientApp
 from fl_app.codecs import Arrays
 from fl_app.config import RunConfig
 from fl_app.seeds import derive_seed
-from fl_app.tasks.agreement import Brief, Hello
+from fl_app.tasks.brief import Brief, Hello
 from fl_app.tasks.site import Site
 from fl_app.wire import CodecMod, brief_of
 from fl_app.workdir import user_path

@@ -27,6 +27,7 @@ FREE_ON_RESUME = {
 }
 # Not an option: a launcher's way to tell the ServerApp where to report.
 LAUNCHER_KEY = "launcher"
+SWITCHES = {"error_feedback", "flip", "resume", "skip_unreadable"}
 
 Count = Annotated[int, Field(ge=1, lt=2**31)]
 Positive = Annotated[float, Field(gt=0)]
@@ -53,6 +54,17 @@ class RunConfig(BaseModel):
     image_size: int | None = option(
         None, "side of an image folder's images; auto is their usual size, up to 224", ge=1, le=4096
     )
+    clip_length: int | None = option(None, "frames in a clip; auto suits the model", ge=1, le=1024)
+    clip_stride: int | None = option(
+        None, "distance between a clip's frames; auto suits the model", ge=1, le=1024
+    )
+    flip: bool | None = option(
+        None, "true or false: mirror half the training clips; auto is for HMDB51 and UCF101"
+    )
+    test_clips: int = option(3, "clips that a test video is scored from", ge=1, le=100)
+    split: int = option(1, "which split of HMDB51 or UCF101 to use", ge=1, le=3)
+    video_cache: float = option(50.0, "GB of disk for decoded video", ge=0)
+    skip_unreadable: bool = option(False, "name unreadable files and go on without them")
     partition: Literal["iid", "dirichlet", "shards"] = option("iid", "iid, dirichlet or shards")
     alpha: Positive = option(0.5, "Dirichlet concentration; smaller is more skewed")
     shards_per_client: Count = option(2, "class-sorted shards for each client")
@@ -130,7 +142,7 @@ class RunConfig(BaseModel):
     @field_validator("*", mode="before")
     @classmethod
     def _read_auto(cls, value: object, info: ValidationInfo) -> object:
-        if isinstance(value, bool) and info.field_name not in ("error_feedback", "resume"):
+        if isinstance(value, bool) and info.field_name not in SWITCHES:
             raise ValueError("this option is not a switch")
         return None if value == AUTO else value
 

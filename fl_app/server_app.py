@@ -16,7 +16,7 @@ from fl_app.runs.events import Record, Report, describe, reporting_to
 from fl_app.server.state import RunState, earlier_state
 from fl_app.server.survey import count_simulated, survey
 from fl_app.server.training import Training
-from fl_app.tasks.agreement import Brief
+from fl_app.tasks.brief import Brief
 from fl_app.tasks.task import Task
 from fl_app.wire import CodecGrid
 from fl_app.wire.exchange import is_simulation

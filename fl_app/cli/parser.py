@@ -55,9 +55,8 @@ def _add_run_options(command: argparse.ArgumentParser) -> None:
     for field in RunConfig.model_fields.values():
         flag, key = f"--{field.alias}", str(field.alias)
         if field.annotation is bool:
-            command.add_argument(
-                flag, action="store_true", default=argparse.SUPPRESS, help=field.description
-            )
+            switch = {"dest": key, "default": argparse.SUPPRESS, "help": field.description}
+            command.add_argument(flag, action="store_true", **switch)
         else:
             text = f"{field.description} [{defaults[key]}]"
             command.add_argument(flag, dest=key, default=argparse.SUPPRESS, metavar="X", help=text)

@@ -9,7 +9,7 @@ from fl_app.config import RunConfig
 from fl_app.errors import InputError
 from fl_app.runs import RunFolder
 from fl_app.runs.checkpoint import load_checkpoint
-from fl_app.tasks.agreement import Brief
+from fl_app.tasks.brief import Brief
 from fl_app.wire.snapshot import Snapshot
 
 

@@ -6,7 +6,8 @@ from pydantic import ValidationError
 from fl_app.config import RunConfig
 from fl_app.errors import InputError, first_few
 from fl_app.notices import notify
-from fl_app.tasks.agreement import Brief, Hello, agree
+from fl_app.tasks.agreement import agree
+from fl_app.tasks.brief import Brief, Hello
 from fl_app.tasks.site import Site
 from fl_app.wire import CodecGrid
 

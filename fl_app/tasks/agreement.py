@@ -76,24 +76,6 @@ class Profile(Frozen):
         )
 
 
-class Hello(Frozen):
-    """A device's answer to the survey."""
-
-    partition: int
-    profile: Profile | None
-
-
-class Brief(Frozen):
-    """What the server tells every device. A simulation uses the defaults."""
-
-    is_survey: bool = False
-    # Into how many parts devices without data of their own cut a data set; 0 if there are none.
-    partitions: int = 0
-    clients_evaluate: bool = False
-    # None if everyone has the run's data set.
-    form: Form | None = None
-
-
 def agree(devices: Mapping[str, Profile], server: Profile | None) -> Form:
     parties = ({SERVER: server} if server else {}) | dict(devices)
     shape = _agreed_shape(parties)

@@ -10,7 +10,8 @@ from fl_app.codecs import Arrays
 from fl_app.config import RunConfig
 from fl_app.errors import InputError
 from fl_app.seeds import random_stream
-from fl_app.tasks.agreement import Brief, Form
+from fl_app.tasks.agreement import Form
+from fl_app.tasks.brief import Brief
 from fl_app.tasks.data import Dataset, Indices, partitions
 from fl_app.tasks.models import build_model
 from fl_app.tasks.models.quantized import quantized

@@ -6,7 +6,8 @@ from PIL import Image
 
 from fl_app.config import RunConfig
 from fl_app.errors import InputError
-from fl_app.tasks.agreement import Brief, agree
+from fl_app.tasks.agreement import agree
+from fl_app.tasks.brief import Brief
 from fl_app.tasks.site import Site
 from fl_app.tasks.task import Task
 
