@@ -1,0 +1,134 @@
+"""A run folder, for reading."""
+
+import json
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from fl_app.checkpoints import read_tensors
+from fl_app.codecs import Arrays
+from fl_app.config import RunConfig
+from fl_app.errors import InputError
+from fl_app.files import read_toml
+from fl_app.runs.folder import FORMAT, RunFolder
+
+
+class Run:
+    """A finished or unfinished run. Each file is read once, when it is first needed."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.folder = RunFolder(str(Path(path)))
+        self.path = self.folder.path
+        if not self.folder.config.is_file():
+            reason = "it has no config.toml" if self.path.exists() else "it does not exist"
+            raise InputError(f"{self.path} is not a run folder: {reason}")
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r})"
+
+    @cached_property
+    def config(self) -> RunConfig:
+        # A newer format explains unknown options better than their names do.
+        _ = self.summary
+        try:
+            return RunConfig.parse(read_toml(self.folder.config))
+        except InputError as error:
+            raise InputError(f"cannot read the options of {self.path}: {error}") from None
+
+    @cached_property
+    def summary(self) -> dict[str, Any] | None:
+        """None while the run is unfinished."""
+        path = self.folder.summary
+        if (text := _read(path)) is None:
+            return None
+        summary = _parse(text, str(path))
+        if not isinstance(version := summary.get("format"), int):
+            raise InputError(f"{path} is damaged: it names no format")
+        if version > FORMAT:
+            raise InputError(f"{self.path} has format {version}; upgrade Pressflower to read it")
+        return summary
+
+    @cached_property
+    def history(self) -> list[dict[str, Any]]:
+        """A record for each finished round."""
+        _ = self.summary
+        path = self.folder.rounds
+        # What follows the last newline is still being written, or was cut off.
+        *lines, _rest = (_read(path) or b"").split(b"\n")
+        return [_parse(line, f"line {number} of {path}") for number, line in enumerate(lines, 1)]
+
+    @cached_property
+    def about(self) -> dict[str, Any]:
+        """The classes, the clients' class counts and the layers, as far as the run stored them."""
+        text = _read(self.folder.about)
+        return {} if text is None else _parse(text, str(self.folder.about))
+
+    @cached_property
+    def model(self) -> Arrays:
+        """The global model after the last finished round."""
+        if not self.folder.model.exists():
+            raise InputError(f"the run in {self.path} has saved no model yet")
+        return read_tensors(self.folder.model)
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether some tensors stay on the clients, so that `model` alone cannot predict."""
+        return bool((self.summary or {}).get("partial") or self.about.get("private"))
+
+    @property
+    def personal_models(self) -> dict[str, Path]:
+        return {path.stem: path for path in sorted(self.folder.personal.glob("*.safetensors"))}
+
+    @property
+    def accuracy(self) -> float | None:
+        """The newest score of the global model on the server's test set, from 0 to 1."""
+        return self._newest("accuracy")
+
+    @property
+    def client_accuracy(self) -> float | None:
+        """The newest score of the clients' models on their held-out examples."""
+        return self._newest("client_accuracy")
+
+    @property
+    def bytes_up(self) -> int:
+        return self._total("bytes_up")
+
+    @property
+    def bytes_down(self) -> int:
+        return self._total("bytes_down")
+
+    @property
+    def raw_bytes_up(self) -> int:
+        return self._total("raw_bytes_up")
+
+    @property
+    def raw_bytes_down(self) -> int:
+        return self._total("raw_bytes_down")
+
+    def _newest(self, key: str) -> float | None:
+        records = [self.summary] if self.summary else reversed(self.history)
+        return next((record[key] for record in records if record.get(key) is not None), None)
+
+    def _total(self, key: str) -> int:
+        records = [self.summary] if self.summary else self.history
+        return sum(record.get(key) or 0 for record in records)
+
+
+def _read(path: Path) -> bytes | None:
+    try:
+        return path.read_bytes()
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+
+
+def _parse(text: bytes, where: str) -> dict[str, Any]:
+    try:
+        record = json.loads(text)
+    except ValueError as error:
+        raise InputError(f"{where} is damaged: {error}") from None
+    if not isinstance(record, dict):
+        raise InputError(f"{where} is damaged: it is not a JSON object")
+    return record
