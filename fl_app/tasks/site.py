@@ -18,6 +18,7 @@ class Site:
 
     dataset: str | None = None
     data_dir: str | None = None
+    weights: str | None = None
 
     @property
     def has_own_data(self) -> bool:
@@ -47,6 +48,12 @@ class Site:
     def _load(self, source: str, config: RunConfig) -> Dataset:
         size = config.image_size if _is_folder(source) or not self.dataset else None
         return load_dataset(source, self.data_dir or config.data_dir, size)
+
+
+def check_own_data(source: str) -> str:
+    """A quick look at a device's folder or file, before any run says what to make of it."""
+    data = load_dataset(source)
+    return f"{len(data.labels)} examples of {len(data.classes)} class(es)"
 
 
 def absolute_source(source: str) -> str:

@@ -3,10 +3,11 @@
 import platformdirs
 
 from fl_app.errors import InputError
-from fl_app.tasks.data.dataset import Dataset, Indices
+from fl_app.tasks.data.dataset import Dataset
 from fl_app.tasks.data.image_folder import load_image_folder
 from fl_app.tasks.data.named import NAMED_DATASETS
 from fl_app.tasks.data.npz import load_npz
+from fl_app.tasks.data.splits import Indices
 from fl_app.workdir import user_path
 
 __all__ = ["Dataset", "Indices", "load_dataset"]

@@ -2,18 +2,17 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
 from fl_app.errors import InputError
-from fl_app.seeds import random_stream
+from fl_app.tasks.data.splits import Indices, Stream, automatic_test_mask, set_aside
 
-Indices = NDArray[np.int64]
 Scaling = tuple[NDArray[np.float64], NDArray[np.float64]]
-TEST_SHARE = 0.2
+Batch = tuple[NDArray[np.float32], NDArray[np.int64]]
 PIXEL_HALF_RANGE = 127.5
 
 
@@ -30,6 +29,8 @@ class Dataset:
     has_test_split: bool
     # Set where several data sets must be scaled alike.
     agreed_scaling: Scaling | None = None
+    # The number of each example's subject, where that is known.
+    groups: NDArray[np.int64] | None = None
 
     @classmethod
     def build(
@@ -38,15 +39,18 @@ class Dataset:
         labels: NDArray[Any],
         classes: list[str],
         train_count: int | None = None,
-    ) -> "Dataset":
+        groups: NDArray[np.int64] | None = None,
+        **fields: Any,
+    ) -> Self:
         """The first `train_count` examples train; without it, a fifth of each class tests."""
         labels = labels.astype(np.int64)
         if train_count is None:
-            is_test = _stratified_test_mask(labels)
+            is_test = automatic_test_mask(labels, groups)
         else:
             is_test = np.arange(len(labels)) >= train_count
         train, test = np.flatnonzero(~is_test), np.flatnonzero(is_test)
-        return cls(inputs, labels, classes, train, test, has_test_split=train_count is not None)
+        is_split = train_count is not None
+        return cls(inputs, labels, classes, train, test, is_split, groups=groups, **fields)
 
     def check_stands_alone(self) -> None:
         """A device's own data need not pass this."""
@@ -61,6 +65,11 @@ class Dataset:
     @property
     def input_shape(self) -> tuple[int, ...]:
         return tuple(self.inputs.shape[1:])
+
+    @property
+    def views(self) -> int:
+        """How many views of a test example are scored together."""
+        return 1
 
     @cached_property
     def scaling(self) -> Scaling:
@@ -89,12 +98,24 @@ class Dataset:
         sample = self.inputs[:: len(self.inputs) // 256 + 1]
         return xxhash.xxh3_128_hexdigest(self.labels.tobytes() + sample.tobytes())
 
-    def batch(self, indices: Indices) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
-        """Scaled inputs and their labels."""
+    def set_aside(self, indices: Indices, share: float, stream: Stream) -> tuple[Indices, Indices]:
+        """The rest of `indices`, and about `share` of them: whole subjects, if there are two."""
+        return set_aside(indices, self.groups, share, stream)
+
+    def batch(self, indices: Indices, stream: Stream | None = None, view: int = 0) -> Batch:
+        """Scaled inputs and their labels. Video is sampled from `stream`, or else by `view`."""
         shape = (-1,) + (1,) * (self.inputs.ndim - 2)
         offset, divisor = (values.reshape(shape) for values in self.scaling)
-        scaled = (self.inputs[indices] - offset) / divisor
-        return scaled.astype(np.float32, order="C"), self.labels[indices]
+        scaled = self.inputs[indices].astype(self._precision, order="C")
+        scaled -= offset.astype(self._precision)
+        scaled /= divisor.astype(self._precision)
+        return scaled.astype(np.float32, copy=False), self.labels[indices]
+
+    @cached_property
+    def _precision(self) -> type[np.floating[Any]]:
+        """Pixels scale to the same bits in float32, which is quicker."""
+        is_usual = all((values == PIXEL_HALF_RANGE).all() for values in self.scaling)
+        return np.float32 if is_usual and self.inputs.dtype == np.uint8 else np.float64
 
 
 def divisor_for(variance: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -104,13 +125,3 @@ def divisor_for(variance: NDArray[np.float64]) -> NDArray[np.float64]:
 def check_classes(classes: list[str]) -> None:
     if len(classes) < 2:
         raise InputError(f"a data set needs at least two classes, and this has {classes}")
-
-
-def _stratified_test_mask(labels: NDArray[np.int64]) -> NDArray[np.bool_]:
-    # Not seeded by the run, so that all runs on a data set are scored on the same examples.
-    stream = random_stream("test split")
-    is_test = np.zeros(len(labels), bool)
-    for label in np.unique(labels):
-        members = stream.permutation(np.flatnonzero(labels == label))
-        is_test[members[: round(len(members) * TEST_SHARE)]] = True
-    return is_test

@@ -1,13 +1,14 @@
 """Dealing training examples to clients. Each function returns positions in `labels`."""
 
+from collections import Counter
+
 import numpy as np
 from numpy.typing import NDArray
 
 from fl_app.errors import InputError
-from fl_app.tasks.data.dataset import Indices
+from fl_app.tasks.data.splits import Indices, Stream, members_of
 
 Labels = NDArray[np.int64]
-Stream = np.random.RandomState
 
 
 def iid(labels: Labels, clients: int, stream: Stream) -> list[Indices]:
@@ -53,3 +54,48 @@ def shards(labels: Labels, clients: int, stream: Stream, per_client: int) -> lis
     pieces = np.array_split(by_class, clients * per_client)
     hands = stream.permutation(len(pieces)).reshape(clients, per_client)
     return [np.concatenate([pieces[piece] for piece in hand]) for hand in hands]
+
+
+def by_subject(groups: NDArray[np.int64] | None, clients: int, stream: Stream) -> list[Indices]:
+    """Whole subjects: the largest first, each to the client that has least so far."""
+    if groups is None:
+        raise InputError(
+            "partition subject needs videos that all name their subject in their path, as "
+            "Subject01/, person01_ or UCF101's _g01_ do"
+        )
+    subjects = members_of(groups)
+    if len(subjects) < clients:
+        raise InputError(
+            f"there are more clients ({clients}) than subjects to train on ({len(subjects)})"
+        )
+    shuffled = [subjects[subject] for subject in stream.permutation(len(subjects))]
+    hands: list[list[Indices]] = [[] for _ in range(clients)]
+    sizes = np.zeros(clients, np.int64)
+    for members in sorted(shuffled, key=len, reverse=True):
+        poorest = sizes.argmin()
+        hands[poorest].append(members)
+        sizes[poorest] += len(members)
+    return [np.concatenate(hand) for hand in hands]
+
+
+def mixed(labels: Labels, clients: int, stream: Stream, iid_share: float) -> list[Indices]:
+    """The first clients are IID, and each other has a single class (Wu and Wang, 2022).
+
+    All get an equal share, or as much as their class has. Examples may be left over.
+    """
+    size, iid_clients = len(labels) // clients, round(iid_share * clients)
+    shuffled = stream.permutation(len(labels))
+    # The IID clients draw first, or the classes that the others take would be rare among them.
+    drawn, rest = np.split(shuffled, [iid_clients * size])
+    classes = [rest[members] for members in members_of(labels[rest])]
+    turns = sorted(
+        (turn, label)
+        for label, members in enumerate(classes)
+        for turn in range(min(len(members), clients))
+    )
+    owners = [label for _, label in turns[: clients - iid_clients]]
+    pieces = {
+        label: iter(np.array_split(classes[label][: count * size], count))
+        for label, count in Counter(owners).items()
+    }
+    return [*drawn.reshape(iid_clients, size), *(next(pieces[label]) for label in owners)]

@@ -13,7 +13,15 @@ from fl_app.tasks.models.networks import NETWORKS
 from fl_app.tasks.seeding import seed_globals
 
 
-def build_model(spec: str, input_shape: tuple[int, ...], num_classes: int, seed: int) -> nn.Module:
+def model_name(spec: str | None, input_shape: tuple[int, ...]) -> str:
+    """`spec`, or the model that suits images, video or features."""
+    return spec or {3: "cnn", 4: "tiny3d"}.get(len(input_shape), "mlp")
+
+
+def build_model(
+    spec: str | None, input_shape: tuple[int, ...], num_classes: int, seed: int
+) -> nn.Module:
+    spec = model_name(spec, input_shape)
     if spec in NETWORKS:
         model = NETWORKS[spec](input_shape, num_classes)
         _initialize_portably(model, seed)
