@@ -19,8 +19,8 @@ from fl_app.server.training import Training
 from fl_app.tasks.brief import Brief
 from fl_app.tasks.task import Task
 from fl_app.wire import CodecGrid
-from fl_app.wire.exchange import is_simulation
 from fl_app.wire.snapshot import Snapshot
+from fl_app.wire.wrapper import is_simulation
 
 app = ServerApp()
 

@@ -37,6 +37,10 @@ class RunFolder:
         self.summary = self.path / "summary.json"
         self.error = self.path / "error.txt"
         self.log = self.path / "flower.log"
+        self.about = self.path / "about.json"
+        self.evaluation = self.path / "evaluation.npz"
+        self.snapshots = self.path / "snapshots"
+        self.personal = self.path / "personal"
         self.checkpoint = self.path / "checkpoint" / "state.bin"
         self.wire = self.path / "checkpoint" / "wire"
 

@@ -1,11 +1,32 @@
 """The global generators, which a user's model may draw from."""
 
 import random
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import torch
 
 from fl_app.seeds import derive_seed
+
+
+@contextmanager
+def seeded(*path: int | str) -> Iterator[None]:
+    """They are put back afterwards, since this may be the user's own process."""
+    seed, python_state, numpy_state = derive_seed(*path), random.getstate(), np.random.get_state()
+    gpus = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []  # type: ignore[no-untyped-call]
+    with torch.random.fork_rng(gpus):
+        # torch.manual_seed would record a stack trace for each kind of device that is absent.
+        torch.default_generator.manual_seed(seed)
+        if gpus:
+            torch.cuda.manual_seed(seed)
+        random.seed(seed)
+        np.random.seed(seed % 2**32)
+        try:
+            yield
+        finally:
+            random.setstate(python_state)
+            np.random.set_state(numpy_state)
 
 
 def seed_globals(*path: int | str) -> None:

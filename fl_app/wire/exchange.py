@@ -1,27 +1,26 @@
 """The server's end of the wire: each message from hello to accepted reply. Nothing here waits."""
 
-import time
 import uuid
 from collections.abc import Collection
 from copy import copy
-from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
 
-from flwr.app import Error, Message, MessageType, RecordDict
+from flwr.app import Error, Message, RecordDict
 from flwr.app.message.message import make_message
 from flwr.common.constant import ErrorCode
 from flwr.serverapp import Grid
-from flwr.superlink.grid import InMemoryGrid
 
-from fl_app.codecs import PayloadError
+from fl_app.codecs import Arrays, PayloadError
 from fl_app.codecs.layout import layout_of
 from fl_app.codecs.pairing import lossless_companion
 from fl_app.notices import warn
 from fl_app.seeds import derive_seed
+from fl_app.wire.call import Call
 from fl_app.wire.checks import find_fault
+from fl_app.wire.ledger import Readings
 from fl_app.wire.lossy import rebased
-from fl_app.wire.models import ModelStore, Stored
+from fl_app.wire.models import ModelStore
 from fl_app.wire.protocol import (
     ENVELOPE,
     Part,
@@ -38,6 +37,7 @@ from fl_app.wire.records import split_record
 from fl_app.wire.roster import Peer, Roster
 from fl_app.wire.settings import Settings
 from fl_app.wire.snapshot import Snapshot
+from fl_app.wire.wrapper import is_simulation
 
 # Larger replies wait for their turn on disk.
 SPOOL_ABOVE = 2**16
@@ -50,48 +50,6 @@ FLOWER_FAULTS = {
 }
 
 
-def is_simulation(grid: Grid) -> bool:
-    return isinstance(grid, InMemoryGrid)
-
-
-@dataclass(eq=False)
-class Call:
-    """A strategy's message on its way. It may take a hello, the request and a resend."""
-
-    message: Message
-    # How many messages the strategy sent together.
-    cohort: int
-    hello_only: bool = False
-    lifetime: float | None = None
-    model: tuple[str, Stored] | None = None
-    side_parts: list[tuple[Part, bytes]] = field(default_factory=list)
-    raw_bytes: int = 0
-    started: float = field(default_factory=time.monotonic)
-    # The request in flight, and Flower's id for it.
-    request: Request | None = None
-    flower_id: str = ""
-    # A call is over once it has one of these.
-    reply: tuple[Reply, bytes | Path, RecordDict] | None = None
-    failure: Error | None = None
-
-    @property
-    def node(self) -> int:
-        return self.message.metadata.dst_node_id
-
-    @property
-    def is_training(self) -> bool:
-        """Whether the reply is an update to a model."""
-        kind = self.message.metadata.message_type
-        return self.model is not None and kind.startswith(MessageType.TRAIN)
-
-    @property
-    def is_over(self) -> bool:
-        return self.reply is not None or self.failure is not None
-
-    def fail(self, reason: str, code: int = ErrorCode.UNKNOWN) -> None:
-        self.failure = Error(code, reason)
-
-
 class Exchange:
     def __init__(
         self, grid: Grid, settings: Settings, seed: int, folder: Path, start: Snapshot | None
@@ -99,6 +57,7 @@ class Exchange:
         start = start or Snapshot.blank()
         self.ledger, self.roster = copy(start.ledger), Roster(start.peers)
         self.strict, self.brief = False, ""
+        self.readings, self.itemize_next = Readings(), False
         self.is_simulated = is_simulation(grid)
         self._grid, self._settings, self._seed, self._folder = grid, settings, seed, folder
         self._run = start.run
@@ -171,6 +130,10 @@ class Exchange:
         warn(f"left out client {self.roster.name_of(call.node)}: {call.failure.reason}")
         return Message(call.failure, reply_to=call.message)
 
+    def model_of(self, call: Call) -> Arrays:
+        assert call.model is not None
+        return self._models.require(call.model[1].digest)
+
     def abandon(self, call: Call) -> None:
         self._open.discard(call)
         if call.reply and isinstance(call.reply[1], Path):
@@ -219,7 +182,8 @@ class Exchange:
             name, stored = call.model
             # A client that has just evaluated its view of a model trains on that view.
             is_shown = peer.was_shown == stored.digest
-            download = self._models.download(held if held and is_shown else stored.digest, held)
+            with self.readings.timing():
+                download = self._models.download(held if held and is_shown else stored.digest, held)
             payload, request.reference = download.payload, download.reference
             coded = [(Part(name=name, size=len(payload), opaque=stored.opaque), payload), *coded]
             request.remember = download.result if self._settings.downlink.uses_reference else None
@@ -238,6 +202,8 @@ class Exchange:
         elif codec.is_lossy:
             codec = lossless_companion(codec)
         request.codec = codec.spec
+        if call.is_training:
+            request.itemize, self.itemize_next = self.itemize_next, False
 
     def _push(self, call: Call, request: Request, data: bytes, others: RecordDict | None) -> None:
         # A hello has the type of the message behind it, since the app has a handler for that.
@@ -274,6 +240,7 @@ class Exchange:
             call.fail(str(damage))
             return
         self.ledger.bytes_up += len(data)
+        self.readings.client_seconds += reply.codec_seconds
         peer = self.roster.by_node.get(call.node)
         if reply.status == "failed":
             call.fail(reply.reason, ErrorCode.CLIENT_APP_RAISED_EXCEPTION)
@@ -315,17 +282,20 @@ class Exchange:
         model = call.model[1].digest if call.model else None
         received = model and (call.request.remember or model)
         sent = self._models.get(received)
-        decoded = decode_parts(
-            reply.parts, data.read_bytes() if isinstance(data, Path) else data, sent
-        )
+        data = data.read_bytes() if isinstance(data, Path) else data
+        with self.readings.timing():
+            decoded = decode_parts(reply.parts, data, sent)
         self.ledger.raw_bytes_up += sum(layout_of(arrays).nbytes for arrays in decoded)
         if sent and call.is_training:
             update = decoded[0] if decoded else None
             if fault := find_fault(sent, update, others, self.strict):
                 call.fail(fault)
                 return None
+            if update and len(reply.tensor_sizes) == len(update):
+                sizes = zip(update.items(), reply.tensor_sizes, strict=True)
+                self.readings.tensor_bytes = {key: (a.nbytes, size) for (key, a), size in sizes}
             if update and received != model:
-                decoded[0] = rebased(update, sent, self._models.get(model) or {})
+                decoded[0] = rebased(update, sent, self.model_of(call))
         peer = self.roster.by_node.get(call.node)
         if peer and call.request.generation > peer.generation:
             peer.generation, peer.holds = call.request.generation, call.request.remember

@@ -3,36 +3,29 @@
 import shutil
 import tempfile
 import threading
-import time
 import weakref
-from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
-from flwr.app import Message, RecordDict
-from flwr.proto.node_pb2 import NodeInfo
+from flwr.app import Message
 from flwr.serverapp import Grid
-from flwr.supercore.run import Run
 
 from fl_app.codecs import Codec
 from fl_app.codecs.pairing import warm_up
-from fl_app.cores import usable_cores
-from fl_app.errors import InputError, RunError, first_few
-from fl_app.notices import NOTICE_SECONDS, notify
-from fl_app.wire.exchange import Call, Exchange
+from fl_app.errors import InputError, RunError
+from fl_app.wire.call import Call
+from fl_app.wire.exchange import Exchange
+from fl_app.wire.ledger import Readings
+from fl_app.wire.pipeline import Pipeline
 from fl_app.wire.roll_call import RollCall, no_client_answered
 from fl_app.wire.roster import client_order
 from fl_app.wire.settings import Settings
 from fl_app.wire.snapshot import Snapshot
-
-# About this much of the server's memory may be taken by messages on their way.
-MEMORY_BUDGET = 2**26
-# Enough to bridge the 0.1 s between Flower's polls; more only makes each poll slower.
-QUEUED_PER_CORE = 32
+from fl_app.wire.wrapper import GridWrapper
 
 
-class CodecGrid(Grid):
+class CodecGrid(GridWrapper):
     """Wraps the grid of any strategy. Its clients need `codec_mod`, and no setting.
 
     `error_feedback` is on by default for codecs that need it. Tensors named in `exact` travel
@@ -63,42 +56,22 @@ class CodecGrid(Grid):
             raise InputError(f"window must be at least 1, not {window}")
         self.settings = Settings.choose(codec, downlink, error_feedback, exact)
         self.codec, self.downlink = self.settings.codec, self.settings.downlink
-        self._grid, self._window = grid, window
+        super().__init__(grid)
+        self._window = window
+        # What simulated clients will store besides, for `check_disk`.
+        self.other_disk_bytes = 0
         self._folder = folder or Path(tempfile.mkdtemp(prefix="pressflower-"))
         self.close: Callable[[], object] = lambda: None
         if folder is None:
             self.close = weakref.finalize(self, shutil.rmtree, self._folder, ignore_errors=True)
         self._exchange = Exchange(grid, self.settings, seed, self._folder, start)
         self.ledger, self.is_simulated = self._exchange.ledger, self._exchange.is_simulated
-        self._roll_call = RollCall(self._exchange, self._grid)
+        self._roll_call = RollCall(self._exchange, grid)
         self._pushed: dict[str, Call] = {}
         # The legacy API calls a grid from several threads.
         self._lock = threading.RLock()
         # Kernels compile here, once a machine, instead of in every simulated client at once.
         warm_up(self.settings.specs)
-
-    def set_run(self, run: Run) -> None:
-        self._grid.set_run(run)
-
-    @property
-    def run(self) -> Run:
-        return self._grid.run
-
-    def create_message(
-        self,
-        content: RecordDict,
-        message_type: str,
-        dst_node_id: int,
-        group_id: str,
-        ttl: float | None = None,
-    ) -> Message:
-        return self._grid.create_message(content, message_type, dst_node_id, group_id, ttl)
-
-    def get_node_ids(self) -> Iterable[int]:
-        return self._grid.get_node_ids()
-
-    def get_nodes(self) -> Iterable[NodeInfo]:
-        return self._grid.get_nodes()
 
     def push_messages(self, messages: Iterable[Message]) -> list[str]:
         batch = list(messages)
@@ -132,32 +105,24 @@ class CodecGrid(Grid):
         self, messages: Iterable[Message], timeout: float | None = None
     ) -> Iterator[Message]:
         """Replies in the order of the messages, each decoded only when it is asked for."""
-        unsent, calls = deque(messages), deque[Call]()
-        cohort, noticed = len(unsent), time.monotonic()
-        try:
-            while unsent or calls:
-                with self._lock:
-                    in_flight = self._poll([call for call in calls if not call.is_over], timeout)
-                    while unsent and not (
-                        in_flight and len(in_flight) >= self._limit(in_flight[0])
-                    ):
-                        calls.append(self._exchange.begin(unsent.popleft(), cohort, timeout))
-                        in_flight.append(calls[-1])
-                    ready = [self._exchange.finish(calls.popleft())] if calls[0].is_over else []
-                if ready:
-                    noticed = time.monotonic()
-                    yield ready.pop()  # Popped, so that this frame does not keep it alive.
-                    continue
-                if time.monotonic() - noticed > NOTICE_SECONDS:
-                    names = (self._exchange.roster.name_of(call.node) for call in in_flight)
-                    notify(f"waiting for replies from {first_few(names)}")
-                    noticed = time.monotonic()
-                time.sleep(self._exchange.poll_seconds)
-        finally:
-            with self._lock:
-                for call in calls:
-                    self._exchange.abandon(call)
-                self._exchange.prune()
+        batch = list(messages)
+        with closing(self.pipeline(len(batch), timeout)) as pipeline:
+            pipeline.add(batch)
+            while pipeline:
+                yield pipeline.finish(pipeline.wait(in_order=True))
+
+    def pipeline(self, cohort: int, timeout: float | None = None) -> Pipeline:
+        """For a strategy that sends more messages while others are on their way. Close it after."""
+        return Pipeline(self._exchange, self._lock, self._window, cohort, timeout)
+
+    def itemize_next_update(self) -> None:
+        """Have the next client that trains also code each tensor alone, for `take_readings`."""
+        self._exchange.itemize_next = True
+
+    def take_readings(self) -> Readings:
+        """What was measured since the last call."""
+        readings, self._exchange.readings = self._exchange.readings, Readings()
+        return readings
 
     def clients(self, at_least: int = 1, timeout: float = 3600) -> dict[str, int]:
         """Each connected client's id and node, in id order.
@@ -197,32 +162,10 @@ class CodecGrid(Grid):
         views = clients if self.downlink.is_lossy else distinct_models
         held = views * (1 + 2 * self.is_simulated) if self.downlink.uses_reference else 0
         residuals = 2 * clients * (self.settings.error_feedback and self.is_simulated)
-        needed, free = model_bytes * (held + residuals + 4), shutil.disk_usage(self._folder).free
+        needed = model_bytes * (held + residuals + 4) + self.other_disk_bytes
+        free = shutil.disk_usage(self._folder).free
         if needed > free + stored:
             raise RunError(
                 f"the clients' models need {needed / 1e9:.1f} GB, and {self._folder} "
                 f"has {free / 1e9:.1f} GB free"
             )
-
-    def _limit(self, example: Call) -> float:
-        if self._window or not self.is_simulated:
-            return self._window or float("inf")
-        cores = usable_cores()
-        return min(max(cores + 1, _fitting_in_memory(example)), QUEUED_PER_CORE * cores)
-
-    def _poll(self, calls: list[Call], timeout: float | None) -> list[Call]:
-        """Returns the calls still in flight. Replies are pulled few at a time, to be spooled."""
-        batch = _fitting_in_memory(calls[0]) if calls else 1
-        for start in range(0, len(calls), batch):
-            self._exchange.poll(calls[start : start + batch])
-        waiting, now = [call for call in calls if not call.is_over], time.monotonic()
-        for call in waiting:
-            if self.is_simulated and len(waiting) < len(calls):
-                call.started = now  # Simulated clients queue for a core; that is not their delay.
-            if timeout is not None and now - call.started > timeout:
-                call.fail(f"it did not reply within {timeout:g} s")
-        return [call for call in waiting if not call.is_over]
-
-
-def _fitting_in_memory(call: Call) -> int:
-    return max(1, MEMORY_BUDGET // max(call.raw_bytes, 1))

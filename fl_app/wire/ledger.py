@@ -1,5 +1,8 @@
-"""The byte ledger."""
+"""What the wire counts and times."""
 
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import astuple, dataclass
 
 
@@ -18,3 +21,18 @@ class Ledger:
         return Ledger(
             *(now - then for now, then in zip(astuple(self), astuple(earlier), strict=True))
         )
+
+
+@dataclass
+class Readings:
+    """Time spent on encoding and decoding, and one update's raw and coded bytes by tensor."""
+
+    server_seconds: float = 0.0
+    client_seconds: float = 0.0
+    tensor_bytes: dict[str, tuple[int, int]] | None = None
+
+    @contextmanager
+    def timing(self) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        self.server_seconds += time.perf_counter() - started

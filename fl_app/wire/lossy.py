@@ -20,23 +20,21 @@ def exact_names(
     ]
 
 
-def encode_with_feedback(
-    codec: Codec,
-    arrays: Arrays,
-    reference: Arrays,
-    residual: Arrays,
-    seed: int | None,
-    exact: Collection[str],
-) -> tuple[bytes, dict[str, Array]]:
-    """Code the update plus the earlier error, and return the new error too."""
+def with_residual(
+    arrays: Arrays, reference: Arrays, residual: Arrays, exact: Collection[str]
+) -> dict[str, Array]:
+    """The update plus the coding error of the one before."""
     owed = dict(arrays)
     for name, array in arrays.items():
         # Adding saturates, which must not hide an infinity from the codec.
         if name not in exact and _matches(array, residual.get(name)) and np.isfinite(array).all():
             is_variance = may_be_variance(array, reference.get(name))
             owed[name] = changed(array, residual[name].copy(), array.dtype, is_variance)
-    payload = codec.encode(owed, reference, seed=seed, exact=exact)
-    return payload, {
+    return owed
+
+
+def coding_error(owed: Arrays, payload: bytes, reference: Arrays) -> dict[str, Array]:
+    return {
         name: difference(owed[name], sent)
         for name, sent in decode(payload, reference).items()
         if not _is_same(owed[name], sent)

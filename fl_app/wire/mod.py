@@ -1,6 +1,7 @@
 """The client's end of the wire: a Flower mod."""
 
 import logging
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,24 +10,21 @@ import platformdirs
 from flwr.app import ArrayRecord, ConfigRecord, Context, Message, RecordDict
 from flwr.app.message.message import make_message
 
-from fl_app.codecs import Arrays, digest, get_codec
-from fl_app.codecs.pairing import lossless_companion, warm_up
+from fl_app.codecs import Arrays, digest
+from fl_app.codecs.pairing import warm_up
 from fl_app.wire.client_state import ClientState, forget_other_runs
-from fl_app.wire.lossy import encode_with_feedback, exact_names
 from fl_app.wire.protocol import (
     ENVELOPE,
-    Part,
     Reply,
     Request,
     decode_parts,
-    from_mask,
-    model_first,
     restore,
     seal,
     unseal,
     without_arrays,
 )
-from fl_app.wire.records import records_in, split_record, to_arrays, to_record
+from fl_app.wire.records import records_in, to_arrays, to_record
+from fl_app.wire.uplink import encode_reply
 
 # An ArrayRecord under this key of `context.state` is kept on disk, and rolls back with the wire.
 KEPT = "pressflower.kept"
@@ -46,6 +44,11 @@ def brief_of(context: Context) -> str:
     return str(records_in(context.state, ConfigRecord)[BRIEF]["text"])
 
 
+def run_state_folder(context: Context) -> Path:
+    """Where this machine keeps the run's client state."""
+    return Path(str(records_in(context.state, ConfigRecord)[BRIEF]["folder"]))
+
+
 @dataclass(frozen=True)
 class CodecMod:
     """Decodes what a CodecGrid sends and encodes the reply. It goes first in `mods`.
@@ -62,7 +65,9 @@ class CodecMod:
             return call_next(message, context)
         try:
             request, data, others = unseal(message.content, Request)
-            context.state[BRIEF] = ConfigRecord({"text": request.brief})
+            context.state[BRIEF] = ConfigRecord(
+                {"text": request.brief, "folder": str(_state_root(request, context) / request.run)}
+            )
             if request.is_hello:
                 return Message(self._greet(request, context), reply_to=message)
             return self._serve(request, data, others, message, context, call_next)
@@ -104,7 +109,9 @@ class CodecMod:
             reference = self._find(request.reference, request.start, state, context)
             if reference is None:
                 return Message(seal(Reply(protocol=1, status="resync")), reply_to=message)
+        started = time.perf_counter()
         decoded = decode_parts(request.parts, data, reference)
+        reply = Reply(protocol=1, codec_seconds=time.perf_counter() - started)
         model = decoded[0] if decoded else reference
         kept = state.load(request.start, "kept") if request.has_kept else None
         if kept:
@@ -115,14 +122,14 @@ class CodecMod:
         if answer.has_error():
             return answer
 
-        reply = Reply(protocol=1)
         residual = state.load(request.start, "residual") if request.has_residual else None
         if request.has_kept and kept is None:
             reply.lost.append("kept arrays")
         if request.has_residual and residual is None:
             reply.lost.append("residual")
-        sent_model = model if decoded else None
-        data, residual = _encode(reply, answer.content, request, sent_model, residual or {})
+        sent_model, started = model if decoded else None, time.perf_counter()
+        data, residual = encode_reply(reply, answer.content, request, sent_model, residual or {})
+        reply.codec_seconds += time.perf_counter() - started
         if request.remember and model is not None:
             state.save_model(request.generation, request.remember, model)
         if isinstance(record := context.state.get(KEPT), ArrayRecord) and record:
@@ -143,31 +150,6 @@ class CodecMod:
 
 
 codec_mod = CodecMod()
-
-
-def _encode(
-    reply: Reply, content: RecordDict, request: Request, model: Arrays | None, residual: Arrays
-) -> tuple[bytes, Arrays]:
-    """Lists the parts in `reply`, and returns their data and the next residual."""
-    codec, payloads = get_codec(request.codec), []
-    for name, record in model_first(content):
-        arrays, opaque = split_record(record)
-        if not codec.is_lossy or model is None:
-            payload = codec.encode(arrays, model)
-        else:
-            exact = exact_names(codec, arrays, model, from_mask(model, request.exact))
-            if request.error_feedback:
-                payload, residual = encode_with_feedback(
-                    codec, arrays, model, residual, request.seed, exact
-                )
-            else:
-                payload = codec.encode(
-                    arrays, model, seed=request.seed, exact=exact, averaged=request.averaged
-                )
-        reply.parts.append(Part(name=name, size=len(payload), opaque=opaque))
-        payloads.append(payload)
-        codec, model = lossless_companion(codec), None
-    return b"".join(payloads), residual
 
 
 def _state_root(request: Request, context: Context) -> Path:

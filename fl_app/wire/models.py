@@ -66,6 +66,11 @@ class ModelStore:
             self._digests.remove(model)  # Lost or damaged, so it may be saved again.
         return arrays
 
+    def require(self, model: str) -> Arrays:
+        if (arrays := self.get(model)) is None:
+            raise OSError(f"the server's copy of a model is missing from {self._folder}")
+        return arrays
+
     def download(self, model: str, held: str | None) -> Download:
         """What to send to a client that holds `held`."""
         if not self._settings.downlink.uses_reference:
@@ -88,9 +93,7 @@ class ModelStore:
             self._digests.remove(model)
 
     def _encode(self, model: str, held: str | None) -> Download:
-        codec, arrays, reference = self._settings.downlink, self.get(model), self.get(held)
-        if arrays is None:
-            raise OSError(f"the server's copy of a model is missing from {self._folder}")
+        codec, arrays, reference = self._settings.downlink, self.require(model), self.get(held)
         held = held if reference else None
         if codec.is_lossy:
             # A model that has diverged, like one for a client that holds none, goes whole.

@@ -41,6 +41,8 @@ class Request(Header):
     exact: str = "0"
     seed: int | None = None
     averaged: int = 0
+    # Asks for `tensor_sizes`.
+    itemize: bool = False
     # The client starts from generation `start`, writes `generation`, and deletes older ones
     # that are not `needed`. Generation 0 is empty.
     start: int = 0
@@ -59,6 +61,8 @@ class Reply(Header):
     has_kept: bool = False
     has_residual: bool = False
     lost: list[Literal["kept arrays", "residual"]] = []
+    codec_seconds: float = Field(0, ge=0, allow_inf_nan=False)
+    tensor_sizes: list[int] = []
     # In answer to a hello.
     client: str = ""
     partitions: int = 0

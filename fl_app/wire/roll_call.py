@@ -8,7 +8,8 @@ from flwr.serverapp import Grid
 
 from fl_app.errors import RunError, first_few
 from fl_app.notices import NOTICE_SECONDS, notify
-from fl_app.wire.exchange import Call, Exchange
+from fl_app.wire.call import Call
+from fl_app.wire.exchange import Exchange
 from fl_app.wire.roster import client_order
 
 # More in flight would only make each poll slower.

@@ -1,0 +1,49 @@
+"""One message of a strategy, on its way."""
+
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from flwr.app import Error, Message, MessageType, RecordDict
+from flwr.common.constant import ErrorCode
+
+from fl_app.wire.models import Stored
+from fl_app.wire.protocol import Part, Reply, Request
+
+
+@dataclass(eq=False)
+class Call:
+    """It may take a hello, the request and a resend."""
+
+    message: Message
+    # How many messages the strategy sent together.
+    cohort: int
+    hello_only: bool = False
+    lifetime: float | None = None
+    model: tuple[str, Stored] | None = None
+    side_parts: list[tuple[Part, bytes]] = field(default_factory=list)
+    raw_bytes: int = 0
+    started: float = field(default_factory=time.monotonic)
+    # The request in flight, and Flower's id for it.
+    request: Request | None = None
+    flower_id: str = ""
+    # A call is over once it has one of these.
+    reply: tuple[Reply, bytes | Path, RecordDict] | None = None
+    failure: Error | None = None
+
+    @property
+    def node(self) -> int:
+        return self.message.metadata.dst_node_id
+
+    @property
+    def is_training(self) -> bool:
+        """Whether the reply is an update to a model."""
+        kind = self.message.metadata.message_type
+        return self.model is not None and kind.startswith(MessageType.TRAIN)
+
+    @property
+    def is_over(self) -> bool:
+        return self.reply is not None or self.failure is not None
+
+    def fail(self, reason: str, code: int = ErrorCode.UNKNOWN) -> None:
+        self.failure = Error(code, reason)
