@@ -94,7 +94,8 @@ def _is_numeric(array: NDArray[Any]) -> bool:
 def _read_safetensors(path: Path) -> Tensors:
     """By name, since the format keeps no order. The library's NumPy loader lacks some dtypes."""
     tensors = {}
-    for name, entry in sorted(deserialize(path.read_bytes()), key=lambda item: item[0]):
+    entries = deserialize(path.read_bytes())  # type: ignore[no-untyped-call]
+    for name, entry in sorted(entries, key=lambda item: item[0]):
         if entry["dtype"] not in SAFETENSORS_DTYPES:
             raise InputError(f"{name} has the unsupported type {entry['dtype']}")
         dtype = dtype_named(SAFETENSORS_DTYPES[entry["dtype"]])
