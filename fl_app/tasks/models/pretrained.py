@@ -59,7 +59,8 @@ def _find_on_hub(spec: str, download: bool) -> Path | None:
                 if isinstance(error, errors.LocalEntryNotFoundError):  # The hub did not answer.
                     raise
     except Exception as error:  # Its HTTP library's errors come through too.
-        raise InputError(f"cannot download {spec}: {' '.join(str(error).split())}") from None
+        cause = " ".join(str(error.__cause__ or error).split())
+        raise InputError(f"cannot download {spec}: {cause}") from None
     raise InputError(
         f"{repository} has no {' or '.join(files)}; name one of its files, as in "
         f"{HUB}{repository}/FILE"
