@@ -1,0 +1,74 @@
+"""Groups of runs against a baseline."""
+
+import csv
+import math
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import astuple, fields
+from pathlib import Path
+
+from rich.console import Group as Stack
+from rich.console import RenderableType
+
+from fl_app.errors import InputError
+from fl_app.files import replacing
+from fl_app.report.groups import Group
+from fl_app.report.records import Trial
+from fl_app.report.rows import Row, best_score, row_of
+from fl_app.report.statistics import present
+from fl_app.report.tables import accuracy_table, cost_table
+from fl_app.report.text import spreadsheet_text
+from fl_app.runs.result import Run
+
+# Of the baseline's best accuracy. Nearer to it, the round that crosses the target is mostly luck.
+TARGET_SHARE = 0.98
+
+
+class Comparison:
+    """Each group holds the seeds of one configuration, and the first is the baseline."""
+
+    def __init__(self, groups: Mapping[str, Sequence[Run]], target: float | None = None) -> None:
+        if not groups or not all(groups.values()):
+            raise InputError("a comparison needs at least one group, and a run in each")
+        if target is not None and not 0 < target <= 1:
+            raise InputError(f"bad target {target!r}: it is an accuracy above 0 and up to 1")
+        self.runs = {label: list(runs) for label, runs in groups.items()}
+        self.groups = [
+            Group(label, position, [Trial(run) for run in runs])
+            for position, (label, runs) in enumerate(groups.items())
+        ]
+        baseline = self.groups[0]
+        self.metric = _common_metric(self.groups)
+        self.target = target or _default_target(baseline, self.metric)
+        self.rows = [row_of(group, baseline, self.metric, self.target) for group in self.groups]
+
+    def __repr__(self) -> str:
+        return f"Comparison({list(self.runs)!r}, target={self.target!r})"
+
+    def table(self) -> RenderableType:
+        """For a rich console."""
+        accuracy, cost = accuracy_table(self.rows), cost_table(self.rows)
+        return Stack(accuracy.for_terminal(), "", cost.for_terminal())
+
+    def write_csv(self, path: str | os.PathLike[str]) -> None:
+        with replacing(Path(path)) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+            writer = csv.writer(file)
+            writer.writerow(field.name for field in fields(Row))
+            writer.writerows(
+                [spreadsheet_text(cell) if isinstance(cell, str) else cell for cell in astuple(row)]
+                for row in self.rows
+            )
+
+
+def _common_metric(groups: Sequence[Group]) -> str:
+    """The server's test says nothing about personal models, and not every server has one."""
+    scored = [group for group in groups if group.has("accuracy") or group.has("client_accuracy")]
+    if all(group.has("accuracy") and not group.example.is_personal for group in scored):
+        return "accuracy"
+    return "client_accuracy"
+
+
+def _default_target(baseline: Group, metric: str) -> float | None:
+    """A whole percentage that every seed of the baseline reaches."""
+    lowest = min(present(best_score(trial, metric) for trial in baseline.counted), default=0)
+    return math.floor(100 * TARGET_SHARE * lowest) / 100 or None

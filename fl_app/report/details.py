@@ -1,0 +1,98 @@
+"""The tables that only the page has."""
+
+from collections.abc import Sequence
+
+from fl_app.config import RunConfig
+from fl_app.report.groups import Group, differing, settings_of, spelled
+from fl_app.report.records import Trial
+from fl_app.report.statistics import mean, spread
+from fl_app.report.tables import Table
+from fl_app.report.text import ABSENT, duration, percent, shortened
+
+LINK_MEGABITS = 0.1, 1, 10, 100
+SCORES = {
+    "accuracy": "Server's test",
+    "top5_accuracy": "Top-5",
+    "client_accuracy": "Clients",
+    "client_accuracy_worst": "Worst tenth",
+    "global_client_accuracy": "Global model on clients",
+    "global_client_accuracy_worst": "Its worst tenth",
+}
+ALWAYS_LISTED = {"algorithm", "codec", "model", "dataset", "partition", "clients", "rounds"}
+
+
+def scores_table(groups: Sequence[Group]) -> Table | None:
+    scores = {
+        head: [percent(*spread(trial.newest(key) for trial in group.counted)) for group in groups]
+        for key, head in SCORES.items()
+        if any(group.has(key) for group in groups)
+    }
+    if len(scores) < 2:
+        return None
+    note = "The newest value of each. Clients score the model that they use on held-out examples."
+    return Table("All final scores (%)", {"Runs": [group.label for group in groups]} | scores, note)
+
+
+def transfer_table(groups: Sequence[Group]) -> Table | None:
+    if not (groups := [group for group in groups if group.counted]):
+        return None
+    columns = {"Runs": [group.label for group in groups]}
+    for speed in LINK_MEGABITS:
+        columns[f"{speed:g} Mbit/s"] = [
+            duration(mean(_megabits_a_client(trial) / speed for trial in group.counted))
+            for group in groups
+        ]
+    return Table(
+        "Estimated transfer time of a client, over the whole run",
+        columns,
+        "Estimated, not measured: the run's payload bytes, up and down, divided by the number of "
+        "clients and by the link's speed. It takes each client to have a link of its own, equally "
+        "fast both ways, and leaves out latency, protocol overhead, lost packets and codec time.",
+    )
+
+
+def runs_table(groups: Sequence[Group]) -> Table:
+    trials = [trial for group in groups for trial in group.trials]
+    return Table(
+        "Run folders",
+        {
+            "Runs": [group.label for group in groups for _ in group.trials],
+            "Seed": [str(trial.options["seed"]) for trial in trials],
+            "Folder": [trial.run.path.resolve().name for trial in trials],
+            "Rounds": [f"{len(trial.rounds)} of {trial.options['rounds']}" for trial in trials],
+            "State": [_state(trial) for trial in trials],
+        },
+        is_numeric=False,
+    )
+
+
+def differences_table(groups: Sequence[Group]) -> Table | None:
+    settings = [settings_of(group.example.run) for group in groups]
+    if len(keys := differing(settings)) < 2:
+        return None
+    listed = [", ".join(f"{key}={spelled(one[key])}" for key in keys) for one in settings]
+    columns = {"Runs": [group.label for group in groups], "Options": listed}
+    return Table("Options that differ", columns, is_numeric=False)
+
+
+def shared_options(groups: Sequence[Group]) -> tuple[dict[str, str], dict[str, str]]:
+    """What all runs have in common: the options worth a glance, and all of them."""
+    settings = [settings_of(trial.run) for group in groups for trial in group.trials]
+    varying, defaults = differing(settings), RunConfig().table()
+    shared = {key: value for key, value in settings[0].items() if key not in varying}
+    notable = [key for key in shared if key in ALWAYS_LISTED or shared[key] != defaults[key]]
+    texts = {key: spelled(value) or ABSENT for key, value in shared.items()}
+    return {key: shortened(texts[key], 60) for key in notable}, texts
+
+
+def _megabits_a_client(trial: Trial) -> float:
+    clients = trial.run.config.clients or len(trial.client_ids) or 1
+    return (trial.run.bytes_up + trial.run.bytes_down) * 8 / 1e6 / clients
+
+
+def _state(trial: Trial) -> str:
+    if trial.is_finished:
+        return "finished"
+    if (error := trial.run.folder.error).is_file():
+        return "failed: " + shortened(error.read_text("utf-8", "replace").strip(), 300)
+    return "unfinished"

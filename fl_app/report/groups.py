@@ -1,0 +1,102 @@
+"""Runs that differ only by seed form a group, named for how it differs from the others."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from fl_app.config import AUTO
+from fl_app.report.records import Trial
+from fl_app.runs.result import Run
+
+NOT_A_SETTING = {"seed", "out", "resume"}
+# Their values speak for themselves, and come first in a label.
+SELF_EXPLAINING = ("algorithm", "codec", "model", "dataset", "partition")
+LONGEST_LABEL = 60
+
+Settings = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Group:
+    label: str
+    # Picks the colour, so that it is the same in every plot.
+    position: int
+    trials: Sequence[Trial]
+
+    @property
+    def counted(self) -> list[Trial]:
+        """The runs behind a mean. An unfinished one would drag finished ones down."""
+        finished = [trial for trial in self.trials if trial.is_finished]
+        return finished or [trial for trial in self.trials if trial.rounds]
+
+    @property
+    def example(self) -> Trial:
+        """The run behind the plots that cannot average over seeds."""
+        return (self.counted or self.trials)[0]
+
+    def has(self, score: str) -> bool:
+        return any(trial.scores(score) for trial in self.counted)
+
+
+def group_runs(runs: Sequence[Run]) -> dict[str, list[Run]]:
+    """In order of first appearance. A seed that comes again is no new sample, and stands apart."""
+    repeats: Counter[tuple[str, int]] = Counter()
+    groups: dict[tuple[str, int], list[Run]] = {}
+    for run in {run.path.resolve(): run for run in runs}.values():
+        key = repr(settings_of(run))
+        groups.setdefault((key, repeats[key, run.config.seed]), []).append(run)
+        repeats[key, run.config.seed] += 1
+    members = list(groups.values())
+    labels = _labels([settings_of(group[0]) for group in members])
+    # Each try is spelled out more than the last, and only the last is sure to tell them apart.
+    for detail in (lambda path: path.name), str:
+        uses = Counter(labels)
+        named = [
+            f"{label} ({detail(group[0].path)})" if uses[label] > 1 else label
+            for label, group in zip(labels, members, strict=True)
+        ]
+        if len(set(named)) == len(named):
+            break
+    return dict(zip(named, members, strict=True))
+
+
+def settings_of(run: Run) -> Settings:
+    table = run.config.table()
+    return {key: table[key] for key in (*SELF_EXPLAINING, *table) if key not in NOT_A_SETTING}
+
+
+def differing(settings: Sequence[Settings]) -> list[str]:
+    first = settings[0]
+    return [key for key in first if any(other[key] != first[key] for other in settings)]
+
+
+def spelled(value: object) -> str:
+    """As on the command line."""
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _labels(settings: Sequence[Settings]) -> list[str]:
+    keys = differing(settings) or ["algorithm", "codec"]
+    labels = [_label(one, keys) for one in settings]
+    if max(map(len, labels)) <= LONGEST_LABEL:
+        return labels
+
+    def kinds(keys: Sequence[str]) -> int:
+        return len({_label(one, keys) for one in settings})
+
+    needed: list[str] = []
+    for key in keys:
+        if kinds([*needed, key]) > kinds(needed):
+            needed.append(key)
+    return [_label(one, needed or keys) for one in settings]
+
+
+def _label(settings: Settings, keys: Sequence[str]) -> str:
+    given = [key for key in keys if settings[key] not in (AUTO, "")] or keys
+    return ", ".join(
+        settings[key]
+        if key in SELF_EXPLAINING and settings[key] != AUTO
+        else f"{key}={spelled(settings[key])}"
+        for key in given
+    )

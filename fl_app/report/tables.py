@@ -1,0 +1,115 @@
+"""The tables of a comparison, which the terminal and the page share."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import rich.table
+from rich import box
+from rich.text import Text
+
+from fl_app.report.rows import METRICS, Row
+from fl_app.report.text import ABSENT, duration, factor, number, percent, printable, size
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    # By heading. The first column names the rows.
+    columns: Mapping[str, Sequence[str]]
+    note: str = ""
+    is_numeric: bool = True
+
+    @property
+    def shown(self) -> dict[str, Sequence[str]]:
+        """The columns that have something to say."""
+        return {head: cells for head, cells in self.columns.items() if set(cells) - {ABSENT}}
+
+    @property
+    def rows(self) -> list[tuple[str, ...]]:
+        return list(zip(*self.shown.values(), strict=True))
+
+    def for_terminal(self) -> rich.table.Table:
+        def text(words: str, style: str = "") -> Text:
+            return Text(printable(words), style, no_wrap=False, overflow="fold")
+
+        table = rich.table.Table(
+            title=text(self.title, "bold"),
+            caption=text(self.note, "dim"),
+            title_justify="left",
+            caption_justify="left",
+            box=box.SIMPLE_HEAD,
+            show_edge=False,
+            pad_edge=False,
+            collapse_padding=True,
+            min_width=72,
+        )
+        for index, head in enumerate(self.shown):
+            table.add_column(text(head), justify="right" if index else "left", no_wrap=index > 0)
+        for row in self.rows:
+            table.add_row(*map(text, row))
+        return table
+
+
+def accuracy_table(rows: Sequence[Row]) -> Table:
+    columns = {
+        "Runs": _names(rows),
+        "Seeds": [str(row.seeds) for row in rows],
+        "Final": [percent(row.final_accuracy, row.final_deviation) for row in rows],
+        "Best": [percent(row.best_accuracy, row.best_deviation) for row in rows],
+        "Train": [percent(row.train_accuracy, row.train_deviation) for row in rows],
+        "S-W p": [_p(row.shapiro_p) for row in rows],
+        "U": [number(row.mann_whitney_u, "g") for row in rows],
+        "p": [_p(row.mann_whitney_p) for row in rows],
+        "r": [number(row.rank_biserial, "+.2f") for row in rows],
+    }
+    notes = {
+        f"Final and best: {METRICS[rows[0].metric]}.": True,
+        "Train: during the last round's local training.": any(row.train_accuracy for row in rows),
+        "Mean ± sample deviation.": any(row.seeds > 1 for row in rows),
+        "S-W p: Shapiro-Wilk on the final accuracies.": any(row.shapiro_w for row in rows),
+        "U, p: two-sided Mann-Whitney against the first row; r: rank-biserial effect size, "
+        "positive when better.": any(row.mann_whitney_p for row in rows),
+        "With 3 seeds or fewer on both sides, p cannot fall below 0.1.": any(
+            row.mann_whitney_p and max(row.seeds, rows[0].seeds) <= 3 for row in rows
+        ),
+        "Unfinished runs count only where no seed has finished.": any(
+            row.unfinished for row in rows
+        ),
+    }
+    return Table("Accuracy (%)", columns, _sentences(notes))
+
+
+def cost_table(rows: Sequence[Row]) -> Table:
+    target = f"{100 * (rows[0].target or 0):g}%"
+    reductions = [factor(row.reduction if rows[1:] else None) for row in rows]
+    columns = {
+        "Runs": _names(rows),
+        "Up": [size(row.bytes_up) for row in rows],
+        "Down": [size(row.bytes_down) for row in rows],
+        "Total": [size(row.bytes_total) for row in rows],
+        "Reduction": reductions,
+        "Time": [duration(row.seconds) for row in rows],
+        f"To {target}": [size(row.bytes_to_target) for row in rows],
+        "Reached": [f"{row.seeds_at_target}/{row.seeds}" if row.target else ABSENT for row in rows],
+    }
+    notes = {
+        "Payload bytes of all clients in one run.": True,
+        "Reduction: the first row's total divided by this one's.": set(reductions) != {ABSENT},
+        f"To {target}: bytes up and down until the accuracy first got there, over the seeds that "
+        "reached it.": rows[0].target,
+    }
+    return Table("Cost", columns, _sentences(notes))
+
+
+def _names(rows: Sequence[Row]) -> list[str]:
+    return [
+        row.label + (f" ({row.unfinished} unfinished)" if row.unfinished else "") for row in rows
+    ]
+
+
+def _p(value: float | None) -> str:
+    return "<0.001" if value is not None and value < 0.001 else number(value, ".3f")
+
+
+def _sentences(applies: Mapping[str, object]) -> str:
+    return " ".join(sentence for sentence, is_needed in applies.items() if is_needed)
