@@ -23,6 +23,10 @@ from flwr.supercore.task_identity import TaskIdentity
 from flwr.superlink.federation import NoOpFederationManager
 from flwr.superlink.grid import InMemoryGrid
 
+from fl_app import client_app, server_app
+from fl_app.config import RunConfig
+from fl_app.launch.simulation import DEFAULT_CLIENTS
+
 
 class InProcessGrid(InMemoryGrid):
     """Clients answer one at a time, last first, as the server polls."""
@@ -75,3 +79,11 @@ class InProcessGrid(InMemoryGrid):
 
 def over_the_network(message: Message) -> Message:
     return message_from_proto(message_to_proto(message))
+
+
+def run_in_process(config: RunConfig) -> None:
+    """The bundled ServerApp and ClientApp, with the results of `pressflower simulate`."""
+    clients = config.clients or DEFAULT_CLIENTS
+    table = config.updated({"clients": clients}).table()
+    grid = InProcessGrid(client_app.app, clients, table, {"num-partitions": clients})
+    server_app.app(grid, Context(1, 1, {}, RecordDict(), table))

@@ -44,7 +44,7 @@ def fit(message: Message, context: Context) -> Message:
     task = Task(config)
     model = task.new_model()
     model.load_state_dict(message.content["arrays"].to_torch_state_dict())
-    examples, _ = task.examples_of(node["partition-id"], node["num-partitions"])
+    examples, _ = task.shares.of_client(node["partition-id"], node["num-partitions"])
     train(model, task.data, examples, task.recipe, config.seed)
     metrics = MetricRecord({"num-examples": len(examples)})
     content = RecordDict({"arrays": ArrayRecord(model.state_dict()), "metrics": metrics})

@@ -10,9 +10,10 @@ from torch import nn
 from fl_app.codecs.layout import Array
 from fl_app.seeds import derive_seed
 from fl_app.tasks.data import Dataset, Indices
-from fl_app.tasks.training import Recipe, evaluate, train
+from fl_app.tasks.training import Progress, Recipe, evaluate, train
 from fl_app.tasks.weights import get_weights, set_weights
 
+Config = Mapping[str, Any]
 Metrics = dict[str, Any]
 
 
@@ -25,25 +26,31 @@ class TorchClient(NumPyClient):
     recipe: Recipe
     seed: int
 
-    def get_parameters(self, config: Mapping[str, Any]) -> list[Array]:
+    def get_parameters(self, config: Config) -> list[Array]:
         return list(get_weights(self.model).values())
 
     def set_parameters(self, parameters: list[Array]) -> None:
         set_weights(self.model, dict(zip(self.model.state_dict(), parameters, strict=True)))
 
-    def fit(
-        self, parameters: list[Array], config: Mapping[str, Any]
-    ) -> tuple[list[Array], int, Metrics]:
+    def fit(self, parameters: list[Array], config: Config) -> tuple[list[Array], int, Metrics]:
         self.set_parameters(parameters)
-        seed = derive_seed(self.seed, config["server-round"])
-        loss = train(self.model, self.data, self.training, self.recipe, seed)
-        return self.get_parameters(config), len(self.training), {"loss": loss}
+        progress = self.train(config)
+        return self.get_parameters(config), len(self.training), progress._asdict()
 
-    def evaluate(
-        self, parameters: list[Array], config: Mapping[str, Any]
-    ) -> tuple[float, int, Metrics]:
+    def evaluate(self, parameters: list[Array], config: Config) -> tuple[float, int, Metrics]:
+        self.set_parameters(parameters)
+        return self.score()
+
+    def train(self, config: Config, recipe: Recipe | None = None, **options: Any) -> Progress:
+        number = config["server-round"]
+        # An asynchronous server may ask for several updates to one model.
+        repeat = [config["repeat"]] if "repeat" in config else []
+        seed = derive_seed(self.seed, number, *repeat)
+        recipe = (recipe or self.recipe).in_round(number)
+        return train(self.model, self.data, self.training, recipe, seed, **options)
+
+    def score(self) -> tuple[float, int, Metrics]:
         if not len(self.held_out):
             return 0.0, 0, {}
-        self.set_parameters(parameters)
         loss, accuracy = evaluate(self.model, self.data, self.held_out)
         return loss, len(self.held_out), {"accuracy": accuracy}

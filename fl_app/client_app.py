@@ -1,13 +1,15 @@
 """Flower's ClientApp: a run config in, a client out."""
 
+import json
+import time
 from typing import TYPE_CHECKING
 
 from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 
 from fl_app.codecs import Arrays
+from fl_app.conditions import drop_out_by_chance, mark_if_slow
 from fl_app.config import RunConfig
-from fl_app.seeds import derive_seed
 from fl_app.tasks.brief import Brief, Hello
 from fl_app.tasks.site import Site
 from fl_app.wire import CodecMod, brief_of
@@ -36,25 +38,19 @@ app = ClientApp(mods=[CodecMod(starting_model, describe)])
 @app.train()
 @app.evaluate()
 def serve(message: Message, context: Context) -> Message:
-    import torch
+    from fl_app.client_side import answer_for, client_for
 
-    from clients import TorchClient, answer
-
-    config, task, share = _config(context), _task(context), _partition(context)
-    torch.set_num_threads(config.threads)
+    task, share = _task(context), _partition(context)
     shares = task.brief.partitions or int(context.node_config.get("num-partitions", share + 1))
-    client = TorchClient(
-        task.new_model(),
-        task.data,
-        *task.examples_of(share, shares),
-        recipe=task.recipe,
-        seed=derive_seed(config.seed, "client", share),
-    )
-    return answer(client, message)
+    drop_out_by_chance(task.config, share, message)
+    client, started = client_for(task, share, shares), time.monotonic()
+    reply = answer_for(client, task, message, context)
+    mark_if_slow(task.config, share, shares, reply, time.monotonic() - started)
+    return reply
 
 
 def _config(context: Context) -> RunConfig:
-    config = RunConfig.parse(context.run_config)
+    config = RunConfig.parse({**context.run_config, **json.loads(_brief(context).options)})
     # The run's data-dir is a path on the server, which a device may lack.
     is_there = config.data_dir and user_path(config.data_dir).is_dir()
     return config if is_there else config.model_copy(update={"data_dir": None})
@@ -65,8 +61,8 @@ def _partition(context: Context) -> int:
 
 
 def _site(context: Context) -> Site:
-    own = context.node_config
-    return Site(*(str(own[key]) if key in own else None for key in ("dataset", "data-dir")))
+    own, keys = context.node_config, ("dataset", "data-dir", "weights")
+    return Site(*(str(own[key]) if key in own else None for key in keys))
 
 
 def _brief(context: Context) -> Brief:

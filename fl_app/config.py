@@ -1,6 +1,7 @@
 """Every run option, once. Each is a run-config key, a command-line flag and a field here."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -20,13 +21,23 @@ from fl_app.errors import InputError, choose, first_few
 # Run configs have no null, so this word stands for it.
 AUTO = "auto"
 MOST_CLIENTS = 100_000
-# The data itself and the number of clients are checked against the checkpoint.
+# The data itself, the weights and the number of clients are checked against the checkpoint.
 FREE_ON_RESUME = {
     *("rounds", "round-timeout", "min-updates", "out", "resume"),
-    *("dataset", "data-dir", "clients"),
+    *("dataset", "data-dir", "clients", "weights"),
+    *("device", "gpu-share", "video-cache", "eval-every", "snapshot-every"),
 }
-# Not an option: a launcher's way to tell the ServerApp where to report.
-LAUNCHER_KEY = "launcher"
+# Not options: a launcher's way to tell the ServerApp where to report, and of several runs.
+LAUNCHER_KEY, QUEUE_KEY = "launcher", "queue"
+# These have a meaning only where another option has this value.
+NEEDS = {
+    "alpha": ("partition", "dirichlet"),
+    "shards_per_client": ("partition", "shards"),
+    "iid_share": ("partition", "mixed"),
+    "momentum": ("optimizer", "sgd"),
+    "ditto_lambda": ("algorithm", "ditto"),
+    **dict.fromkeys(("buffer_size", "staleness_bound", "half_life"), ("algorithm", "fedbuff")),
+}
 SWITCHES = {"error_feedback", "flip", "resume", "skip_unreadable"}
 
 Count = Annotated[int, Field(ge=1, lt=2**31)]
@@ -46,13 +57,16 @@ class RunConfig(BaseModel):
 
     dataset: str | None = option(
         None,
-        "digits, mnist, fashion-mnist, cifar10, an image folder or an .npz; auto is digits, or "
-        "the devices' own data",
+        "digits, mnist, fashion-mnist, cifar10, moving-digits, a folder of images or videos, or "
+        "an .npz; auto is digits, or the devices' own data",
         min_length=1,
     )
     data_dir: str | None = option(None, "torchvision's root folder; auto is the user's cache")
     image_size: int | None = option(
-        None, "side of an image folder's images; auto is their usual size, up to 224", ge=1, le=4096
+        None,
+        "side of a folder's images or clips; auto suits the images or the model",
+        ge=1,
+        le=4096,
     )
     clip_length: int | None = option(None, "frames in a clip; auto suits the model", ge=1, le=1024)
     clip_stride: int | None = option(
@@ -65,17 +79,40 @@ class RunConfig(BaseModel):
     split: int = option(1, "which split of HMDB51 or UCF101 to use", ge=1, le=3)
     video_cache: float = option(50.0, "GB of disk for decoded video", ge=0)
     skip_unreadable: bool = option(False, "name unreadable files and go on without them")
-    partition: Literal["iid", "dirichlet", "shards"] = option("iid", "iid, dirichlet or shards")
+    train_examples: Count | None = option(None, "how many training examples to use; auto is all")
+    partition: Literal["iid", "dirichlet", "shards", "mixed", "feature-shift", "subject"] = option(
+        "iid", "iid, dirichlet, shards, mixed, feature-shift or subject"
+    )
     alpha: Positive = option(0.5, "Dirichlet concentration; smaller is more skewed")
     shards_per_client: Count = option(2, "class-sorted shards for each client")
-    model: str = option(
-        "cnn",
-        "linear, mlp, mlp-small, cnn, cnn2, cnn3, vgg16, resnet18, module:function or "
-        "file.py:function",
+    iid_share: float = option(0.5, "share of the clients that are IID under mixed", ge=0, le=1)
+    model: str | None = option(
+        None,
+        "a built-in model such as mlp, cnn, resnet18 or r3d18, module:function or "
+        "file.py:function; auto is cnn, tiny3d or mlp, to suit the data",
     )
-    algorithm: Literal["fedavg", "oqfl"] = option(
-        "fedavg", "fedavg, or oqfl to train 4-bit weights and activations"
+    weights: str | None = option(
+        None, "start from a checkpoint file, a run folder or hf:owner/name", min_length=1
     )
+    algorithm: Literal["fedavg", "fedbuff", "fedbn", "fedpns", "ditto", "oqfl"] = option(
+        "fedavg", "fedavg, fedbuff, fedbn, fedpns, ditto or oqfl"
+    )
+    buffer_size: Count | None = option(
+        None, "updates that make a round of fedbuff; auto is half a cohort, at most 10"
+    )
+    staleness_bound: int | None = option(
+        None, "fedbuff rejects updates more rounds old than this; auto is 10", ge=0
+    )
+    half_life: Positive | None = option(
+        None, "staleness at which fedbuff halves an update's weight; auto is 2"
+    )
+    ditto_lambda: float | None = option(
+        None, "pull of ditto's personal model towards the global one; auto is 0.5", ge=0
+    )
+    personalization_layers: str | None = option(
+        None, "layers that stay on each client, such as head or layer4.*,fc; auto is none"
+    )
+    finetune_epochs: int = option(0, "passes that make a client's own model, never sent", ge=0)
     codec: str = option(
         "pcodec", "codec for updates, such as pcodec, compact, topk:ratio=0.1+int8 or none"
     )
@@ -95,13 +132,24 @@ class RunConfig(BaseModel):
     batch_size: Count = option(16, "examples in a step")
     optimizer: Literal["sgd", "adam", "adamw"] = option("sgd", "sgd, adam or adamw")
     lr: Positive | None = option(None, "learning rate; auto is 0.1 for sgd, else 0.001")
+    lr_decay: Positive = option(1.0, "factor on the learning rate after each round", le=1)
     momentum: float = option(0.0, "momentum of sgd", ge=0, lt=1)
     weight_decay: float = option(0.0, "weight decay", ge=0)
+    clip_norm: float = option(0.0, "largest norm of a step's gradient; 0 is no limit", ge=0)
+    eval_every: Count = option(1, "the server tests this often, and after the last round")
     client_eval_every: int = option(
-        0, "clients hold out a fifth of their examples and evaluate this often; 0 is never", ge=0
+        0, "clients hold out a fifth and evaluate this often; 0 is only where needed", ge=0
     )
+    snapshot_every: int = option(0, "keep the model and its features this often; 0 is never", ge=0)
+    slow_share: float = option(0.0, "share of the simulated clients that are slow", ge=0, le=1)
+    slow_factor: float = option(10.0, "how many times as long a slow client takes", ge=1)
+    dropout: float = option(0.0, "chance that a simulated client fails to train", ge=0, le=0.9)
     round_timeout: Positive = option(3600.0, "seconds to wait for a client's reply")
     threads: int = option(1, "torch threads for each client; results depend on it", ge=1, le=1024)
+    device: str | None = option(None, "cpu, cuda, cuda:N or mps; auto is a GPU if there is one")
+    gpu_share: Positive | None = option(
+        None, "a simulated client's share of a GPU; auto is 1 for video, else 0.25", le=1
+    )
     seed: int = option(0, "seeds the model, partition, sampling and training", ge=0, lt=2**63)
     out: str | None = option(None, "run folder; auto is a new one in runs/", min_length=1)
     resume: bool = option(False, "go on with the run in `out` from its last whole round")
@@ -109,10 +157,8 @@ class RunConfig(BaseModel):
     @classmethod
     def parse(cls, options: Mapping[str, object]) -> Self:
         """Check options under their public names, or raise InputError."""
-        fields = {field.alias or name: field for name, field in cls.model_fields.items()}
-        options = {key: value for key, value in options.items() if key != LAUNCHER_KEY}
-        for key in options:
-            choose("option", key, fields)
+        options = {k: value for k, value in options.items() if k not in (LAUNCHER_KEY, QUEUE_KEY)}
+        check_option_names(options)
         try:
             return cls.model_validate(options)
         except ValidationError as error:
@@ -139,6 +185,27 @@ class RunConfig(BaseModel):
     def learning_rate(self) -> float:
         return self.lr or (0.1 if self.optimizer == "sgd" else 0.001)
 
+    @property
+    def ditto_pull(self) -> float:
+        return 0.5 if self.ditto_lambda is None else self.ditto_lambda
+
+    @property
+    def layer_patterns(self) -> list[str]:
+        return (self.personalization_layers or "").replace(",", " ").split()
+
+    @property
+    def has_private_tensors(self) -> bool:
+        return self.algorithm == "fedbn" or bool(self.layer_patterns)
+
+    @property
+    def is_personal(self) -> bool:
+        return self.has_private_tensors or self.algorithm == "ditto" or self.finetune_epochs > 0
+
+    def check_suits_devices(self) -> None:
+        for key in "slow-share", "dropout", "gpu-share":
+            if self.table()[key] not in (0, AUTO):
+                raise InputError(f"{key} is for simulations, and this run is on real devices")
+
     @field_validator("*", mode="before")
     @classmethod
     def _read_auto(cls, value: object, info: ValidationInfo) -> object:
@@ -151,10 +218,50 @@ class RunConfig(BaseModel):
     def _check_codec(cls, spec: str | None) -> str | None:
         return None if spec is None else get_codec(spec).spec
 
+    @field_validator("personalization_layers", mode="before")
+    @classmethod
+    def _join_patterns(cls, patterns: object) -> object:
+        is_list = isinstance(patterns, list | tuple)
+        return ",".join(map(str, patterns)) if is_list else patterns  # type: ignore[call-overload]
+
+    @field_validator("device")
+    @classmethod
+    def _check_device(cls, name: str | None) -> str | None:
+        if name is not None and not re.fullmatch(r"cpu|mps|cuda(:(0|[1-9]\d?))?", name):
+            raise ValueError("valid: auto, cpu, cuda, cuda:N, mps")
+        return name
+
+    @model_validator(mode="after")
+    def _check_needs(self) -> Self:
+        for name, (other, wanted) in NEEDS.items():
+            field, given = type(self).model_fields[name], getattr(self, other)
+            if getattr(self, name) != field.default and given != wanted:
+                raise ValueError(f"{field.alias} applies to {other} {wanted}, not {given}")
+        return self
+
+    @model_validator(mode="after")
+    def _check_algorithm(self) -> Self:
+        if self.algorithm == "fedpns" and self.layer_patterns:
+            raise ValueError(
+                "algorithm fedpns judges the whole model on the server, and "
+                "personalization-layers keeps part of it on the clients"
+            )
+        if self.algorithm == "fedbuff" and self.min_updates > 1:
+            raise ValueError("min-updates does not apply to algorithm fedbuff; set buffer-size")
+        is_plain_ditto = self.algorithm == "ditto" and self.optimizer == "sgd"
+        if is_plain_ditto and self.ditto_pull * self.learning_rate >= 2:
+            raise ValueError("ditto-lambda times lr must be below 2, or personal models diverge")
+        return self
+
     @model_validator(mode="after")
     def _check_combinations(self) -> Self:
-        if self.momentum and self.optimizer != "sgd":
-            raise ValueError(f"momentum applies to optimizer sgd, not {self.optimizer}")
+        if (
+            self.slow_factor != type(self).model_fields["slow_factor"].default
+            and not self.slow_share
+        ):
+            raise ValueError("slow-factor needs slow-share, the share of clients that are slow")
+        if self.gpu_share and self.device in ("cpu", "mps"):
+            raise ValueError(f"gpu-share applies to device cuda, not {self.device}")
         if self.resume and not self.out:
             raise ValueError("resume needs out, the folder of the run")
         if self.clients and self.min_updates > self.clients:
@@ -163,3 +270,11 @@ class RunConfig(BaseModel):
         if self.downlink:
             check_downlink(get_codec(self.downlink))
         return self
+
+
+OPTIONS = {str(field.alias): field for field in RunConfig.model_fields.values()}
+
+
+def check_option_names(names: Iterable[str]) -> None:
+    for name in names:
+        choose("option", name, OPTIONS)

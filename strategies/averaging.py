@@ -1,6 +1,7 @@
 """Weighted means that take one client at a time."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 
 import numpy as np
 from flwr.app import MetricRecord, RecordDict
@@ -45,6 +46,16 @@ def _is_whole(array: Array) -> bool:
     return array.dtype.kind in "biu"
 
 
+def numbers_in(content: RecordDict) -> dict[str, float]:
+    """A reply's metrics, without lists and the count of examples."""
+    return {
+        key: value
+        for metrics in records_in(content, MetricRecord).values()
+        for key, value in metrics.items()
+        if key not in EXAMPLE_COUNT_KEYS and isinstance(value, int | float)
+    }
+
+
 class MetricsMean:
     """Each number, averaged over the clients that report it, and the total of examples."""
 
@@ -53,13 +64,11 @@ class MetricsMean:
         self._weights: dict[str, float] = defaultdict(float)
         self._examples = 0.0
 
-    def add(self, content: RecordDict, weight: float) -> None:
+    def add(self, numbers: Mapping[str, float], weight: float) -> None:
         self._examples += weight
-        for metrics in records_in(content, MetricRecord).values():
-            for key, value in metrics.items():
-                if key not in EXAMPLE_COUNT_KEYS and isinstance(value, int | float):
-                    self._sums[key] += weight * value
-                    self._weights[key] += weight
+        for key, value in numbers.items():
+            self._sums[key] += weight * value
+            self._weights[key] += weight
 
     def result(self) -> MetricRecord:
         means = {key: total / self._weights[key] for key, total in self._sums.items()}

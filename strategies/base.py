@@ -2,42 +2,37 @@
 
 import logging
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from copy import copy
-from dataclasses import dataclass
-from functools import partial
-from itertools import chain
+from typing import Any, NamedTuple
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, MessageType, MetricRecord, RecordDict
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy
+from pydantic import BaseModel
 
-from fl_app.codecs import Codec
+from fl_app.codecs import Arrays, Codec
 from fl_app.errors import InputError, RunError, first_few
 from fl_app.notices import notify
-from fl_app.seeds import derive_seed
-from fl_app.wire import CodecGrid, Ledger
+from fl_app.wire import CodecGrid, Ledger, to_arrays
 from fl_app.wire.checks import example_count
+from fl_app.wire.protocol import model_first
 from fl_app.wire.settings import Settings
-from strategies.averaging import MetricsMean
+from strategies.averaging import MetricsMean, numbers_in
+from strategies.cohorts import drawn
+from strategies.report import RoundReport
 
-RETRIES = 2
+# How often a round asks again. A device may be back after a restart.
+DEVICE_RETRIES = 2
 logger = logging.getLogger("flwr")
 
 
-@dataclass(frozen=True)
-class RoundReport:
-    round: int
-    arrays: ArrayRecord
-    # The ids of the clients whose updates were used, and why others were left out.
-    trained: list[str]
-    failures: dict[str, str]
-    train_metrics: MetricRecord | None
-    client_metrics: MetricRecord | None
-    server_metrics: MetricRecord | None
-    traffic: Ledger
-    seconds: float
+class Update(NamedTuple):
+    client: str
+    arrays: Arrays
+    examples: float
+    metrics: Mapping[str, float]
 
 
 class CodedStrategy(Strategy):
@@ -45,9 +40,10 @@ class CodedStrategy(Strategy):
 
     `codec` (pcodec by default), `downlink`, `error_feedback` and `exact` are as for CodecGrid.
     Without any of them, the strategy takes those of a CodecGrid that it is started on. Clients
-    evaluate every `evaluate_every` rounds if `fraction_evaluate` is above zero.
+    evaluate every `evaluate_every` rounds and after the last, if `fraction_evaluate` is above zero.
 
-    A round needs `min_updates` updates. In a deployment, clients are asked again to reach that.
+    A round needs `min_updates` updates. To reach that, clients are asked again `retries` times: by
+    default twice in a deployment, and never in a simulation, where they would only fail again.
     """
 
     def __init__(
@@ -62,6 +58,7 @@ class CodedStrategy(Strategy):
         evaluate_every: int = 1,
         min_available_nodes: int = 1,
         min_updates: int = 1,
+        retries: int | None = None,
         seed: int = 0,
     ) -> None:
         if not 0 < fraction_train <= 1:
@@ -76,14 +73,16 @@ class CodedStrategy(Strategy):
         self._settings_were_given = bool(codec or downlink or exact) or error_feedback is not None
         self.fraction_train, self.fraction_evaluate = fraction_train, fraction_evaluate
         self.evaluate_every, self.min_available_nodes = evaluate_every, min_available_nodes
-        self.min_updates, self.seed = min_updates, seed
+        self.min_updates, self.retries, self.seed = min_updates, retries, seed
         self.ledger = Ledger()
-        # The model that the round in progress started from.
+        # What a subclass needs to go on after a restart.
+        self.state: BaseModel | None = None
+        # The model that the round in progress started from, and that round so far.
         self.arrays = ArrayRecord()
+        self.report = RoundReport(0, self.arrays)
+        # These are for the time of `start`.
+        self.timeout, self.last_round, self.cleanup = 3600.0, 0, ExitStack()
         self._client_of_node: dict[int, str] = {}
-        self._timeout = 3600.0
-        self._trained: list[str] = []
-        self._failures: dict[str, str] = {}
 
     def summary(self) -> None:
         logger.info(
@@ -97,43 +96,71 @@ class CodedStrategy(Strategy):
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        self.arrays = arrays
-        self._trained, self._failures = [], {}
-        return self._ask(MessageType.TRAIN, self.fraction_train, server_round, arrays, config, grid)
+        self._enter_round(server_round, arrays)
+        clients = self.clients(grid)
+        return self._ask(MessageType.TRAIN, self.fraction_train, clients, arrays, config)
 
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        if not self.fraction_evaluate or server_round % self.evaluate_every:
+        is_last = server_round == self.last_round
+        if not self.fraction_evaluate or (server_round % self.evaluate_every and not is_last):
             return []
-        fraction = self.fraction_evaluate
-        return self._ask(MessageType.EVALUATE, fraction, server_round, arrays, config, grid)
+        free = {name: node for name, node in self.clients(grid).items() if self.may_evaluate(node)}
+        config = ConfigRecord({**config, "is-last": True}) if is_last else config
+        return self._ask(MessageType.EVALUATE, self.fraction_evaluate, free, arrays, config)
 
     def aggregate_evaluate(
         self, server_round: int, replies: Iterable[Message]
     ) -> MetricRecord | None:
         mean = MetricsMean()
-        for _, content in self._without_failures(replies):
-            if (examples := example_count(content) or 0) > 0:
-                mean.add(content, examples)
-        metrics = mean.result()
-        return metrics if metrics["num-examples"] else None
-
-    def updates(
-        self, server_round: int, replies: Iterable[Message]
-    ) -> Iterator[tuple[RecordDict, float]]:
-        """Each accepted reply with its number of examples. It is an error if too few come."""
         for client, content in self._without_failures(replies):
-            self._trained.append(client)
-            self._failures.pop(client, None)
-            yield content, example_count(content) or 0
-        if len(self._trained) < self.min_updates:
-            reasons = (f"client {client}: {reason}" for client, reason in self._failures.items())
-            few = f"only {len(self._trained)} of the {self.min_updates} clients needed"
+            if (examples := example_count(content) or 0) > 0:
+                mean.add(numbers := numbers_in(content), examples)
+                own = MetricRecord({**numbers, "num-examples": examples})
+                self.report.metrics_by_client[client] = own
+        return mean.result() if self.report.metrics_by_client else None
+
+    def odds_of_training(self, clients: Iterable[str]) -> Mapping[str, float] | None:
+        """None gives all the same chance."""
+        return None
+
+    def may_evaluate(self, node: int) -> bool:
+        return True
+
+    def collect(self, number: int, config: ConfigRecord, grid: CodecGrid) -> Iterator[Message]:
+        """The replies that make up a round."""
+        usual = 0 if grid.is_simulated else DEVICE_RETRIES
+        for attempt in range(1 + (usual if self.retries is None else self.retries)):
+            done = set(self.report.trained)
+            if attempt:
+                if not self.report.failures or len(done) >= self.min_updates:
+                    return
+                notify(f"{len(done)} of {self.min_updates} updates needed; asking again")
+                config = ConfigRecord({**config, "attempt": attempt})
+            requests = self.configure_train(number, self.arrays, config, grid)
+            owed = (m for m in requests if self._client_of_node[m.metadata.dst_node_id] not in done)
+            yield from grid.stream(owed, self.timeout)
+
+    def updates(self, server_round: int, replies: Iterable[Message]) -> Iterator[Update]:
+        """Each accepted reply, noted in `report`. It is an error if too few come."""
+        report, mean = self.report, MetricsMean()
+        for client, content in self._without_failures(replies):
+            report.trained.append(client)
+            report.failures.pop(client, None)
+            mean.add(numbers := numbers_in(content), examples := example_count(content) or 0)
+            yield Update(client, to_arrays(model_first(content)[0][1]), examples, numbers)
+        if len(report.trained) < self.min_updates:
+            few = f"only {len(report.trained)} of the {self.min_updates} clients needed"
             raise RunError(
-                f"{few if self._trained else 'no client'} succeeded in round {server_round}. "
-                f"{first_few(reasons, 3)}"
+                f"{few if report.trained else 'no client'} succeeded in round {server_round}. "
+                f"{self.reasons_for_failures()}"
             )
+        report.train_metrics = mean.result()
+
+    def reasons_for_failures(self) -> str:
+        failures = self.report.failures.items()
+        return first_few((f"client {client}: {reason}" for client, reason in failures), 3)
 
     def start(
         self,
@@ -148,14 +175,14 @@ class CodedStrategy(Strategy):
         first_round: int = 1,
     ) -> Result:
         """Flower's `start`, except that replies are decoded and folded in one at a time."""
-        with ExitStack() as cleanup:
+        with self.cleanup:
             if not isinstance(grid, CodecGrid):
                 grid = CodecGrid(grid, **vars(self.settings), seed=self.seed)
-                cleanup.callback(grid.close)
-            self._timeout = timeout
-            clients = len(self._clients(grid))
+                self.cleanup.callback(grid.close)
+            self.timeout, self.last_round = timeout, num_rounds
+            clients = len(self.clients(grid))
             distinct_models = min(num_rounds, clients) if self.fraction_train < 1 else 1
-            sampled = min(clients, num_rounds * self._cohort_size(self.fraction_train, clients))
+            sampled = min(clients, num_rounds * self.cohort_size(self.fraction_train, clients))
             grid.check_disk(initial_arrays.count_bytes(), sampled, distinct_models)
             self.summary()
             result, arrays = Result(initial_arrays), initial_arrays
@@ -184,43 +211,26 @@ class CodedStrategy(Strategy):
         evaluate_fn: Callable[[int, ArrayRecord], MetricRecord | None] | None,
     ) -> RoundReport:
         started, before = time.monotonic(), copy(grid.ledger)
-        requests = partial(self.configure_train, number, arrays, configs[0], grid)
-        replies = chain(grid.stream(requests(), self._timeout), self._second_tries(requests, grid))
-        updated, train_metrics = self.aggregate_train(number, replies)
-        arrays = arrays if updated is None else updated
+        self.arrays, self.report = arrays, (report := RoundReport(number, arrays))
+        replies = self.collect(number, configs[0], grid)
+        updated, report.train_metrics = self.aggregate_train(number, replies)
+        report.arrays = arrays = arrays if updated is None else updated
         questions = self.configure_evaluate(number, arrays, configs[1], grid)
-        client_metrics = self.aggregate_evaluate(number, grid.stream(questions, self._timeout))
-        server_metrics = evaluate_fn(number, arrays) if evaluate_fn else None
-        return RoundReport(
-            round=number,
-            arrays=arrays,
-            trained=self._trained,
-            failures=self._failures,
-            train_metrics=train_metrics,
-            client_metrics=client_metrics,
-            server_metrics=server_metrics,
-            traffic=grid.ledger - before,
-            seconds=time.monotonic() - started,
-        )
+        answers = grid.stream(questions, self.timeout)
+        report.client_metrics = self.aggregate_evaluate(number, answers)
+        report.server_metrics = evaluate_fn(number, arrays) if evaluate_fn else None
+        report.traffic, report.seconds = grid.ledger - before, time.monotonic() - started
+        return report
 
-    def _second_tries(
-        self, requests: Callable[[], Iterable[Message]], grid: CodecGrid
-    ) -> Iterator[Message]:
-        """A device may be back after a restart, while a simulated client would only fail again."""
-        for _ in range(0 if grid.is_simulated else RETRIES):
-            if not self._failures or len(self._trained) >= self.min_updates:
-                return
-            notify(f"{len(self._trained)} of {self.min_updates} updates needed; asking again")
-            so_far, messages = (self._trained, self._failures), list(requests())
-            self._trained, self._failures = so_far
-            done = {node for node, name in self._client_of_node.items() if name in self._trained}
-            again = [message for message in messages if message.metadata.dst_node_id not in done]
-            yield from grid.stream(again, self._timeout)
+    def _enter_round(self, number: int, arrays: ArrayRecord) -> None:
+        """For a wrapping strategy's own `start`."""
+        if arrays is not self.arrays or number != self.report.round:
+            self.arrays, self.report = arrays, RoundReport(number, arrays)
 
-    def _cohort_size(self, fraction: float, clients: int) -> int:
+    def cohort_size(self, fraction: float, clients: int) -> int:
         return max(self.min_updates, int(fraction * clients + 0.5))
 
-    def _clients(self, grid: Grid) -> dict[str, int]:
+    def clients(self, grid: Grid) -> dict[str, int]:
         """Checks that the codec is in use: a wrapping strategy runs its own `start`, not ours."""
         if not isinstance(grid, CodecGrid):
             raise InputError(
@@ -234,38 +244,35 @@ class CodedStrategy(Strategy):
             )
         self.settings, self.ledger = grid.settings, grid.ledger
         grid.require_whole_updates()
-        clients = grid.clients(max(self.min_available_nodes, self.min_updates), self._timeout)
-        self._client_of_node = {node: client for client, node in clients.items()}
+        clients = grid.clients(max(self.min_available_nodes, self.min_updates), self.timeout)
+        self._client_of_node |= {node: client for client, node in clients.items()}
         return clients
+
+    def request(
+        self, kind: str, node: int, arrays: ArrayRecord, config: Mapping[str, Any]
+    ) -> Message:
+        settings = ConfigRecord({**config, "server-round": self.report.round})
+        return Message(RecordDict({"arrays": arrays, "config": settings}), node, kind)
 
     def _ask(
         self,
         kind: str,
         fraction: float,
-        server_round: int,
+        clients: Mapping[str, int],
         arrays: ArrayRecord,
         config: ConfigRecord,
-        grid: Grid,
     ) -> list[Message]:
-        clients = self._clients(grid)
-        size = self._cohort_size(fraction, len(clients))
-        # Each client has its own lottery number, so one that is absent changes no other's.
-        drawn = sorted(
-            clients, key=lambda client: derive_seed(self.seed, kind, server_round, client)
-        )
-        cohort = set(drawn[:size])
-        content = RecordDict(
-            {"arrays": arrays, "config": ConfigRecord({**config, "server-round": server_round})}
-        )
-        return [
-            Message(content, node, kind) for client, node in clients.items() if client in cohort
-        ]
+        odds = self.odds_of_training(clients) if kind == MessageType.TRAIN else None
+        order = drawn(clients, (self.seed, kind, self.report.round), odds)
+        cohort = set(order[: self.cohort_size(fraction, len(clients))])
+        nodes = (node for client, node in clients.items() if client in cohort)
+        return [self.request(kind, node, arrays, config) for node in nodes]
 
     def _without_failures(self, replies: Iterable[Message]) -> Iterator[tuple[str, RecordDict]]:
         for reply in replies:
             client = self._client_of_node[reply.metadata.src_node_id]
             if reply.has_error():
-                self._failures[client] = reply.error.reason or "no reason given"
+                self.report.failures[client] = reply.error.reason or "no reason given"
             else:
                 yield client, reply.content
 

@@ -5,8 +5,7 @@ from collections.abc import Iterable
 from flwr.app import ArrayRecord, Message, MetricRecord
 
 from fl_app.wire import to_arrays, to_record
-from fl_app.wire.protocol import model_first
-from strategies.averaging import MetricsMean, ModelMean
+from strategies.averaging import ModelMean
 from strategies.base import CodedStrategy
 
 
@@ -15,10 +14,8 @@ class FedAvg(CodedStrategy):
 
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
-    ) -> tuple[ArrayRecord, MetricRecord]:
-        model, metrics = ModelMean(to_arrays(self.arrays)), MetricsMean()
-        for content, examples in self.updates(server_round, replies):
-            _, update = model_first(content)[0]
-            model.add(to_arrays(update), examples)
-            metrics.add(content, examples)
-        return to_record(model.result()), metrics.result()
+    ) -> tuple[ArrayRecord, MetricRecord | None]:
+        mean = ModelMean(to_arrays(self.arrays))
+        for update in self.updates(server_round, replies):
+            mean.add(update.arrays, update.examples)
+        return to_record(mean.result()), self.report.train_metrics

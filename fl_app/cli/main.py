@@ -7,7 +7,7 @@ import signal
 import sys
 
 from fl_app.cli.parser import build_parser
-from fl_app.config import RunConfig
+from fl_app.config import OPTIONS
 from fl_app.errors import InputError, RunError, choose
 from fl_app.quiet import quiet_variables
 
@@ -20,7 +20,7 @@ def main(arguments: list[str] | None = None) -> int:
     try:
         if options.module == "runs":
             for flag in unknown:
-                choose("option", flag, {f"--{key}": key for key in RunConfig().table()})
+                choose("option", flag, {f"--{key}": key for key in OPTIONS})
         elif unknown:
             parser.error(f"unrecognized arguments: {' '.join(unknown)}")
         _dispatch(options)

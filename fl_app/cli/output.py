@@ -2,14 +2,7 @@
 
 import logging
 
-from rich.console import Console
-
 from fl_app import notices
-
-
-def console() -> Console:
-    # Without markup, users' paths and clients' errors stay text.
-    return Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
 def log_notices() -> None:

@@ -11,10 +11,10 @@ from fl_app.workdir import PACKAGES_ROOT
 
 PACKAGES = "fl_app", "strategies", "clients"
 # Neither app imports these, and every byte crosses each device's link.
-LEFT_OUT = "fl_app/cli/", "fl_app/deploy/", "fl_app/launch/"
+LEFT_OUT = "fl_app/cli/", "fl_app/deploy/", "fl_app/launch/", "fl_app/report/"
 
 
-def build_bundle(model: str) -> bytes:
+def build_bundle(model: str | None) -> bytes:
     sources = (path for package in PACKAGES for path in (PACKAGES_ROOT / package).rglob("*.py"))
     ours = {path.relative_to(PACKAGES_ROOT).as_posix(): path for path in sources}
     files: dict[str, bytes | Path] = {

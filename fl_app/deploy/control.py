@@ -21,6 +21,7 @@ from fl_app.errors import InputError, RunError, first_few
 from fl_app.runs import RunFolder
 from fl_app.runs.events import Follower, Record, Report
 from fl_app.tasks.site import absolute_source
+from fl_app.workdir import user_path
 
 # Longer than a device pauses between two tries to connect.
 LATECOMER_SECONDS = 15
@@ -52,7 +53,9 @@ def train(
 ) -> Record:
     """Returns the run's summary, or raises InputError or RunError."""
     dataset = config.dataset and absolute_source(config.dataset)
-    config = folder.settle(config.model_copy(update={"dataset": dataset}))
+    is_local = config.weights and user_path(config.weights).exists()
+    weights = str(user_path(str(config.weights))) if is_local else config.weights
+    config = folder.settle(config.model_copy(update={"dataset": dataset, "weights": weights}))
     with control_api(federation) as api, Follower() as follower:
         invited = set(federation.devices())
         needed = config.min_updates if folder.is_resumed_by(config) else config.clients

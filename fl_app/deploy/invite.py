@@ -5,7 +5,9 @@ import ssl
 from pathlib import Path
 from typing import Annotated, Literal
 
+import platformdirs
 import tomli_w
+import xxhash
 from cryptography.hazmat.primitives.serialization import load_ssh_private_key
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
@@ -73,6 +75,11 @@ class Invite(BaseModel):
         except (ValueError, TypeError, ssl.SSLError):
             raise InputError(f"the keys in {path} are damaged; copy the invite again") from None
         return invite
+
+    def usual_state_folder(self) -> Path:
+        # Several devices may share a machine, and several federations a name.
+        own = f"{self.name}-{xxhash.xxh32_hexdigest(self.authority.encode())}"
+        return platformdirs.user_state_path("pressflower") / "devices" / own
 
     def text(self) -> str:
         return HEADING + tomli_w.dumps(self.model_dump(), multiline_strings=True)

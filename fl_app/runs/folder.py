@@ -1,6 +1,5 @@
 """The files of one run. docs/running.md describes them."""
 
-import hashlib
 import json
 import math
 import os
@@ -12,15 +11,15 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import tomli_w
 from filelock import FileLock, Timeout
-from safetensors.numpy import save
 
-from fl_app.codecs import Arrays, digest
-from fl_app.codecs.layout import contiguous
+from fl_app.codecs import Arrays
 from fl_app.config import RunConfig
 from fl_app.errors import InputError
 from fl_app.files import DRAFTS, read_toml, replacing
+from fl_app.runs.models import model_sha256, save_model
 from fl_app.workdir import user_path
 
 FORMAT = 1
@@ -43,9 +42,12 @@ class RunFolder:
         self.personal = self.path / "personal"
         self.checkpoint = self.path / "checkpoint" / "state.bin"
         self.wire = self.path / "checkpoint" / "wire"
+        # Goes into every saved model.
+        self.model_metadata: dict[str, Any] = {}
 
     def check_unused(self) -> None:
-        for path in self.config, self.rounds, self.model, self.summary, self.error:
+        results = self.rounds, self.model, self.summary, self.error, self.about, self.evaluation
+        for path in self.config, *results, self.snapshots, self.personal:
             if path.exists():
                 raise InputError(
                     f"{self.path} holds another run (it has {path.name}); resume it, or choose "
@@ -102,10 +104,28 @@ class RunFolder:
             with self.rounds.open("rb+") as lines:
                 lines.truncate(sum(map(len, islice(lines, round_number))))
         if self.model.exists():
-            self._write_model(round_number, model)
+            save_model(self.model, model, round=round_number, **self.model_metadata)
+        for snapshot in self.snapshots.glob("*"):
+            if snapshot.stem.isdecimal() and int(snapshot.stem) > round_number:
+                snapshot.unlink()
 
-    def add_round(self, record: Mapping[str, Any], model: Arrays) -> None:
-        self._write_model(record["round"], model)
+    def write_about(self, about: Mapping[str, Any]) -> None:
+        self._write(self.about, json.dumps(about) + "\n")
+
+    def add_round(
+        self,
+        record: Mapping[str, Any],
+        model: Arrays,
+        evaluation: Arrays | None = None,
+        is_snapshot: bool = False,
+    ) -> None:
+        number = record["round"]
+        for path in self.model, *[self.snapshots / f"{number}.safetensors"] * is_snapshot:
+            save_model(path, model, round=number, **self.model_metadata)
+        for path in self.evaluation, *[self.snapshots / f"{number}.npz"] * is_snapshot:
+            if evaluation:
+                with replacing(path) as draft:
+                    np.savez(draft, allow_pickle=False, round=number, **evaluation)
         with self.rounds.open("a", encoding="utf-8") as lines:
             print(json.dumps(_without_nan(record)), file=lines, flush=True)
             os.fsync(lines)
@@ -118,18 +138,9 @@ class RunFolder:
     def write_error(self, reason: str) -> None:
         self._write(self.error, reason + "\n")
 
-    def _write_model(self, round_number: int, model: Arrays) -> None:
-        with replacing(self.model) as draft:
-            draft.write_bytes(save(contiguous(model), {"round": str(round_number)}))
-
     def _write(self, path: Path, text: str) -> None:
         with replacing(path, durable=True) as draft:
             draft.write_text(text, encoding="utf-8")
-
-
-def model_sha256(model: Arrays) -> str:
-    """Sorted by name, since safetensors keeps no order and the hash should follow from the file."""
-    return digest({name: model[name] for name in sorted(model)}, hashlib.sha256)
 
 
 def _without_nan(record: Mapping[str, Any]) -> dict[str, Any]:

@@ -18,9 +18,13 @@ def describe_run(summary: Mapping[str, Any]) -> str:
 def _figures(record: Mapping[str, Any]) -> str:
     parts = [
         f"{key.replace('_', ' ')} {record[key]:6.2%}"
-        for key in ("accuracy", "client_accuracy")
-        if record[key] is not None
+        for key in ("accuracy", "client_accuracy", "global_client_accuracy")
+        if record.get(key) is not None
     ]
+    if (worst := record.get("client_accuracy_worst")) is not None:
+        parts.append(f"worst tenth {worst:6.2%}")
+    if record.get("rejected"):
+        parts.append(f"{record['rejected']} too stale")
     for direction in "up", "down":
         sent, raw = record[f"bytes_{direction}"], record[f"raw_bytes_{direction}"]
         parts.append(f"{direction} {decimal(sent)}" + (f" ({raw / sent:.2f}x)" if sent else ""))

@@ -19,11 +19,13 @@ class RunState(BaseModel):
     brief: Brief
     # Of the server's data, if it has any.
     fingerprint: str | None
+    weights_digest: str | None = None
     wire: Snapshot | None = None
+    strategy: dict[str, Any] = {}
     round: int = 0
     seconds: float = 0.0
     # The newest value of each score.
-    scores: dict[str, Any] = dict.fromkeys(("accuracy", "loss", "client_accuracy"))
+    scores: dict[str, Any] = {}
 
     def check_continued_by(self, other: "RunState") -> None:
         if self.is_simulated != other.is_simulated:
@@ -33,6 +35,8 @@ class RunState(BaseModel):
             raise InputError(f"the run had {self.clients} clients, not {other.clients}")
         if self.fingerprint != other.fingerprint:
             raise InputError("the data set is not the one that the run started with")
+        if self.weights_digest != other.weights_digest:
+            raise InputError("the weights are not those that the run started from")
 
 
 def earlier_state(config: RunConfig, folder: RunFolder) -> tuple[RunState, Arrays] | None:

@@ -2,119 +2,115 @@
 
 import logging
 import time
-from collections.abc import Mapping
 from dataclasses import asdict
-from typing import Any
 
 import torch
-from flwr.app import ArrayRecord, MetricRecord
+from flwr.app import ArrayRecord, ConfigRecord, MetricRecord
 
 from fl_app.codecs import Arrays
-from fl_app.config import RunConfig
 from fl_app.runs import RunFolder
 from fl_app.runs.checkpoint import save_checkpoint
 from fl_app.runs.events import Record, Report
 from fl_app.runs.progress import describe_round, describe_run
+from fl_app.server.algorithms import strategy_for
+from fl_app.server.records import SCORES, about_run, round_record
 from fl_app.server.state import RunState
+from fl_app.server.testing import Tester
 from fl_app.tasks.task import Task
-from fl_app.tasks.training import evaluate
-from fl_app.tasks.weights import set_weights
 from fl_app.wire import CodecGrid, to_arrays, to_record
-from strategies import FedAvg, RoundReport
+from strategies import RoundReport
 
 logger = logging.getLogger("flwr")
 
 
 class Training:
-    def __init__(
-        self, config: RunConfig, task: Task, wire: CodecGrid, folder: RunFolder, state: RunState
-    ) -> None:
-        self._config, self._task, self._wire, self._folder = config, task, wire, folder
+    def __init__(self, task: Task, wire: CodecGrid, folder: RunFolder, state: RunState) -> None:
+        self._config, self._task, self._wire, self._folder = task.config, task, wire, folder
         self._state, self._started = state, time.monotonic() - state.seconds
-        self._model = task.new_model()
+        self._tester = Tester(task)
+        self._strategy = strategy = strategy_for(task, self._tester, folder.checkpoint.parent)
+        if strategy.state and state.strategy:
+            strategy.state = strategy.state.model_validate(state.strategy)
+        self._evaluation: Arrays | None = None
 
     def run(self, weights: Arrays, report: Report) -> Record:
         """Train from `weights`, which are those of the state's round, and return the summary."""
-        config, folder = self._config, self._folder
-        logger.info("Writing the run to %s", folder.path)
-        # The checkpoint comes first: a folder with a config can then always be resumed.
-        self._checkpoint(weights)
-        folder.write_config(config.model_copy(update={"clients": self._state.clients}))
-        folder.rewind(self._state.round, weights)
-
-        def keep(finished: RoundReport) -> None:
-            record, arrays = _round_record(finished), to_arrays(finished.arrays)
-            folder.add_round(record, arrays)
-            self._state.round, scores = finished.round, self._state.scores
-            scores |= {key: record[key] for key in scores if record[key] is not None}
-            self._checkpoint(arrays)
-            logger.info(describe_round(record, config.rounds))
-            report("round", record)
-
-        result = self._strategy().start(
+        config, folder, state = self._config, self._folder, self._state
+        self._open_folder(weights)
+        self._plan_readings()
+        is_exported = config.is_personal and state.is_simulated
+        result = self._strategy.start(
             self._wire,
             to_record(weights),
             config.rounds,
             config.round_timeout,
-            evaluate_fn=self._test if self._task.has_test_set else None,
-            on_round=keep,
-            first_round=self._state.round + 1,
+            evaluate_config=ConfigRecord(
+                {"personal-folder": str(folder.personal)} if is_exported else {}
+            ),
+            evaluate_fn=self._test if self._task.has_test_set and not self._task.private else None,
+            on_round=lambda finished: report("round", self._keep(finished)),
+            first_round=state.round + 1,
         )
         summary = folder.write_summary(self._summary(), to_arrays(result.arrays))
         logger.info(describe_run(summary))
         return summary
 
-    def _strategy(self) -> FedAvg:
-        config = self._config
-        return FedAvg(
-            fraction_train=config.fraction,
-            fraction_evaluate=float(config.client_eval_every > 0 or not self._task.has_test_set),
-            evaluate_every=config.client_eval_every or 1,
-            min_updates=config.min_updates,
-            seed=config.seed,
-        )
+    def _open_folder(self, weights: Arrays) -> None:
+        folder, state, task = self._folder, self._state, self._task
+        logger.info("Writing the run to %s", folder.path)
+        folder.model_metadata = task.usage() | {"partial": bool(task.private)}
+        # The checkpoint comes first: a folder with a config can then always be resumed.
+        self._checkpoint(weights)
+        folder.write_config(self._config.model_copy(update={"clients": state.clients}))
+        folder.rewind(state.round, weights)
+        shares = 0 if state.brief.form else state.brief.partitions or state.clients
+        folder.write_about(about_run(task, shares))
+        if state.is_simulated:
+            self._wire.other_disk_bytes = state.clients * task.personal_bytes()
 
-    def _test(self, round_number: int, arrays: ArrayRecord) -> MetricRecord | None:
-        if round_number == self._state.round:
+    def _keep(self, finished: RoundReport) -> Record:
+        config, state, arrays = self._config, self._state, to_arrays(finished.arrays)
+        record = round_record(finished, self._wire.take_readings())
+        is_snapshot = config.snapshot_every and finished.round % config.snapshot_every == 0
+        self._folder.add_round(record, arrays, self._evaluation, bool(is_snapshot))
+        state.round, self._evaluation = finished.round, None
+        state.scores |= {key: record[key] for key in SCORES if record.get(key) is not None}
+        if (accuracy := record["accuracy"]) is not None:
+            state.scores["best_accuracy"] = max(accuracy, state.scores.get("best_accuracy", 0))
+        self._checkpoint(arrays)
+        self._plan_readings()
+        logger.info(describe_round(record, config.rounds))
+        return record
+
+    def _plan_readings(self) -> None:
+        """In rounds 1, 2, 4, 8 and so on, which costs little and serves an unfinished run too."""
+        if (self._state.round + 1).bit_count() == 1:
+            self._wire.itemize_next_update()
+
+    def _test(self, number: int, arrays: ArrayRecord) -> MetricRecord | None:
+        config = self._config
+        periods = config.eval_every, config.snapshot_every, config.rounds
+        if number == self._state.round or all(number % period for period in periods if period):
             return None
-        set_weights(self._model, to_arrays(arrays))
-        loss, accuracy = evaluate(self._model, self._task.data, self._task.test_set)
-        return MetricRecord({"loss": loss, "accuracy": accuracy})
+        scores, self._evaluation = self._tester.test(to_arrays(arrays))
+        return MetricRecord(dict(scores))
 
     def _checkpoint(self, weights: Arrays) -> None:
-        with self._wire.snapshot() as self._state.wire:
-            self._state.seconds = time.monotonic() - self._started
-            save_checkpoint(self._folder.checkpoint, self._state.model_dump(), weights)
+        state, own = self._state, self._strategy.state
+        with self._wire.snapshot() as state.wire:
+            state.seconds = time.monotonic() - self._started
+            state.strategy = own.model_dump() if own else {}
+            save_checkpoint(self._folder.checkpoint, state.model_dump(), weights)
 
     def _summary(self) -> Record:
-        form = self._task.form
         return {
             "rounds": self._config.rounds,
             "clients": self._state.clients,
+            **dict.fromkeys((*SCORES, "best_accuracy")),
             **self._state.scores,
             **asdict(self._wire.ledger),
             "seconds": self._state.seconds,
             "threads": self._config.threads,
             "torch": str(torch.__version__),
-            "classes": form.classes,
-            "input_shape": form.input_shape,
-            "input_offset": form.offset,
-            "input_divisor": form.divisor,
+            **self._folder.model_metadata,
         }
-
-
-def _round_record(report: RoundReport) -> Record:
-    def metric(metrics: Mapping[str, Any] | None, key: str) -> Any:
-        return metrics.get(key) if metrics else None
-
-    return {
-        "round": report.round,
-        "accuracy": metric(report.server_metrics, "accuracy"),
-        "loss": metric(report.server_metrics, "loss"),
-        "train_loss": metric(report.train_metrics, "loss"),
-        "client_accuracy": metric(report.client_metrics, "accuracy"),
-        **asdict(report.traffic),
-        "seconds": report.seconds,
-        "trained": report.trained,
-        "failures": report.failures,
-    }

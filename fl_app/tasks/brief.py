@@ -19,3 +19,7 @@ class Brief(Frozen):
     clients_evaluate: bool = False
     # None if everyone has the run's data set.
     form: Form | None = None
+    # Of the file that the model starts from.
+    weights_digest: str | None = None
+    # As JSON, the options that differ from the run config, where one app makes several runs.
+    options: str = "{}"

@@ -3,6 +3,9 @@
 import contextlib
 import importlib
 import importlib.util
+import json
+import os
+import subprocess
 import sys
 import sysconfig
 from pathlib import Path
@@ -30,26 +33,38 @@ def import_source(source: str) -> ModuleType:
     return module
 
 
-def model_files(model: str) -> dict[str, Path]:
+def model_files(model: str | None) -> dict[str, Path]:
     """The model's source and what it imports from beside it, by relative path."""
-    if not (source := model.rpartition(":")[0]):
+    if not (source := (model or "").rpartition(":")[0]):
         return {}
-    folder, ours = _folder_of(source), set(sys.modules) - {FILE_MODULE}
-    try:
-        with contextlib.chdir(working_directory()):
-            import_source(source)
-    except Exception as error:
-        raise InputError(f"cannot build model {model}: {type(error).__name__}: {error}") from error
+    # In a new process: this one may have imported those modules already.
+    command = sys.executable, "-P", "-m", __name__, str(model)
+    paths = os.pathsep.join(map(os.path.abspath, [PACKAGES_ROOT, *map(Path, sys.path)]))
+    done = subprocess.run(command, capture_output=True, env=os.environ | {"PYTHONPATH": paths})
+    if done.returncode:
+        reason = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise InputError(f"cannot build model {model}: {reason}")
+    return {name: _folder_of(source) / name for name in json.loads(done.stdout.splitlines()[-1])}
+
+
+def _imported_by(source: str) -> list[str]:
+    folder, ours = _folder_of(source), set(sys.modules)
+    with contextlib.chdir(working_directory()):
+        import_source(source)
     new = (vars(sys.modules[name]).get("__file__") for name in set(sys.modules) - ours)
     installed = [sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib")]
-    return {
-        path.relative_to(folder).as_posix(): path
+    return [
+        path.relative_to(folder).as_posix()
         for path in (Path(file) for file in new if isinstance(file, str))
         if path.is_relative_to(folder) and not any(map(path.is_relative_to, installed))
-    }
+    ]
 
 
 def _folder_of(source: str) -> Path:
     if BUNDLED.is_dir():
         return BUNDLED
     return user_path(source).parent if source.endswith(".py") else working_directory()
+
+
+if __name__ == "__main__":
+    print("", json.dumps(_imported_by(sys.argv[1].rpartition(":")[0])), sep="\n")

@@ -27,10 +27,3 @@ def seeded(*path: int | str) -> Iterator[None]:
         finally:
             random.setstate(python_state)
             np.random.set_state(numpy_state)
-
-
-def seed_globals(*path: int | str) -> None:
-    seed = derive_seed(*path)
-    torch.manual_seed(seed)
-    random.seed(seed)
-    np.random.seed(seed % 2**32)

@@ -1,32 +1,35 @@
-"""A run's data, partition and model, built alike by the server and by every client."""
+"""A run's data and model, built alike by the server and by every client."""
 
 import copy
+import hashlib
 from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any
 
-import numpy as np
 from torch import nn
 
 from fl_app.codecs import Arrays
 from fl_app.config import RunConfig
 from fl_app.errors import InputError
-from fl_app.seeds import random_stream
 from fl_app.tasks.agreement import Form
 from fl_app.tasks.brief import Brief
-from fl_app.tasks.data import Dataset, Indices, partitions
+from fl_app.tasks.data import Dataset
+from fl_app.tasks.hardware import compute_device
 from fl_app.tasks.models import build_model
+from fl_app.tasks.models.pretrained import find_weights, load_pretrained
 from fl_app.tasks.models.quantized import quantized
+from fl_app.tasks.private import private_tensors
+from fl_app.tasks.shares import Shares
 from fl_app.tasks.site import Site
 from fl_app.tasks.training import Recipe
 from fl_app.tasks.weights import get_weights
 
-HELD_OUT_SHARE = 0.2
 RUN_SITE, NO_BRIEF = Site(), Brief()
 
 
 class Task:
     def __init__(self, config: RunConfig, site: Site = RUN_SITE, brief: Brief = NO_BRIEF) -> None:
-        self._config, self._site, self.brief = config, site, brief
-        self._shares: dict[int, list[Indices]] = {}
+        self.config, self._site, self.brief = config, site, brief
         self.recipe = Recipe(
             epochs=config.local_epochs,
             batch_size=config.batch_size,
@@ -34,11 +37,17 @@ class Task:
             lr=config.learning_rate,
             momentum=config.momentum,
             weight_decay=config.weight_decay,
+            lr_decay=config.lr_decay,
+            clip_norm=config.clip_norm,
         )
 
     @cached_property
     def data(self) -> Dataset:
-        return self._site.load(self._config, self.brief.form)
+        return self._site.load(self.config, self.brief.form)
+
+    @cached_property
+    def shares(self) -> Shares:
+        return Shares(self.config, self._site, self.brief, self.data)
 
     @cached_property
     def form(self) -> Form:
@@ -46,71 +55,91 @@ class Task:
 
     @property
     def has_test_set(self) -> bool:
-        return bool(self._config.dataset) or not self.brief.form
-
-    @property
-    def test_set(self) -> Indices:
-        """All of the server's own data, if that has no split and no device trains on it."""
-        is_own = Site(self._config.dataset).has_own_data
-        is_for_testing = is_own and self.brief.form and not self.brief.partitions
-        is_all = is_for_testing and not self.data.has_test_split
-        return self.data.everything if is_all else self.data.test
+        return bool(self.config.dataset) or not self.brief.form
 
     @cached_property
-    def _starting_model(self) -> nn.Module:
-        config, form = self._config, self.form
+    def weights_file(self) -> Path | None:
+        """None too on a device that lacks the server's file. It is then sent the model."""
+        config, wanted = self.config, self.brief.weights_digest
+        if not config.weights:
+            return None
+        if not wanted:
+            return find_weights(config.weights, download=True)
+        path = find_weights(self._site.weights or config.weights, download=False)
+        if path and _file_digest(path) == wanted:
+            return path
+        if config.has_private_tensors:
+            raise InputError(
+                f"its private layers start from the weights {config.weights}, which it lacks; "
+                "copy that file to it, and name it with `pressflower client --weights`"
+            )
+        return None
+
+    @cached_property
+    def starting_model(self) -> nn.Module:
+        config, form = self.config, self.form
         model = build_model(config.model, form.input_shape, len(form.classes), config.seed)
+        if self.weights_file:
+            load_pretrained(model, self.weights_file, form.classes)
         return quantized(model) if config.algorithm == "oqfl" else model
+
+    @cached_property
+    def private(self) -> frozenset[str]:
+        patterns, is_fedbn = self.config.layer_patterns, self.config.algorithm == "fedbn"
+        return private_tensors(self.starting_model, patterns, is_fedbn)
 
     def new_model(self) -> nn.Module:
         """Simulated clients share a process, and must not share what a model remembers."""
-        return copy.deepcopy(self._starting_model)
+        return copy.deepcopy(self.starting_model).to(compute_device(self.config.device))
 
     def starting_weights(self) -> Arrays:
-        return get_weights(self._starting_model)
+        """The tensors that travel."""
+        weights = get_weights(self.starting_model)
+        return {name: array for name, array in weights.items() if name not in self.private}
+
+    def buffers(self) -> list[str]:
+        """The tensors that travel and that no gradient moves, such as BatchNorm's statistics."""
+        state = self.starting_model.state_dict(keep_vars=True)
+        names = (name for name, tensor in state.items() if not isinstance(tensor, nn.Parameter))
+        return [name for name in names if name not in self.private]
 
     def exact_tensors(self) -> list[str]:
         """Buffers, where no gradient would mend a coding error, and single numbers."""
-        state = self._starting_model.state_dict(keep_vars=True)
-        return [
-            name
-            for name, tensor in state.items()
-            if not (isinstance(tensor, nn.Parameter) and tensor.ndim)
-        ]
+        numbers = (name for name, t in self.starting_model.state_dict().items() if not t.ndim)
+        return sorted({*self.buffers(), *numbers} - self.private)
 
-    def examples_of(self, client: int, clients: int) -> tuple[Indices, Indices]:
-        """The examples that a client trains on, and those it holds out to evaluate."""
-        data, evaluates = self.data, self._config.client_eval_every or self.brief.clients_evaluate
-        if self._site.has_own_data:
-            is_split = data.has_test_split or evaluates
-            return (data.train, data.test) if is_split else (data.everything, data.test[:0])
-        if clients not in self._shares:
-            self._shares[clients] = self._partition(clients)
-        share = data.train[self._shares[clients][client % clients]]
-        if not evaluates:
-            return share, share[:0]
-        shuffled = random_stream(self._config.seed, "held out", client).permutation(share)
-        held_out, training = np.split(shuffled, [round(len(share) * HELD_OUT_SHARE)])
-        return training, held_out
+    def weights_digest(self) -> str | None:
+        return _file_digest(self.weights_file) if self.weights_file else None
+
+    def personal_bytes(self) -> int:
+        """What a simulated client stores for itself: two generations, and its final model."""
+        sizes = {name: tensor.nbytes for name, tensor in self.starting_model.state_dict().items()}
+        copies = self.config.is_personal + 2 * (self.config.algorithm == "ditto")
+        return copies * sum(sizes.values()) + 2 * sum(sizes[name] for name in self.private)
+
+    def usage(self) -> dict[str, Any]:
+        """What the user of a saved model has to know."""
+        form = self.form
+        return {
+            "classes": form.classes,
+            "input_shape": form.input_shape,
+            "input_offset": form.offset,
+            "input_divisor": form.divisor,
+        }
 
     def check(self, clients: int) -> None:
         """Raise InputError now for whatever would stop clients that share the run's data set."""
+        if self.config.algorithm == "fedpns" and not self.has_test_set:
+            raise InputError("algorithm fedpns judges updates on the server; give it a dataset")
         if clients:
-            self.examples_of(0, clients)
+            self.shares.of_client(0, clients)
         self.starting_weights()
+        compute_device(self.config.device)
 
-    def _partition(self, clients: int) -> list[Indices]:
-        config, labels = self._config, self.data.labels[self.data.train]
-        if clients > len(labels):
-            raise InputError(
-                f"there are more clients ({clients}) than training examples ({len(labels)})"
-            )
-        stream = random_stream(config.seed, "partition")
-        if config.partition == "dirichlet":
-            return partitions.dirichlet(labels, clients, stream, config.alpha)
-        if config.partition == "shards":
-            return partitions.shards(labels, clients, stream, config.shards_per_client)
-        return partitions.iid(labels, clients, stream)
+
+def _file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
 
 
 @lru_cache(maxsize=1)

@@ -1,16 +1,20 @@
 """Local training and evaluation."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Container, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import nn
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import cross_entropy, nll_loss
+from torch.optim.sgd import sgd
 
+from fl_app.codecs.layout import Array
 from fl_app.seeds import random_stream
 from fl_app.tasks.data import Dataset, Indices
-from fl_app.tasks.seeding import seed_globals
+from fl_app.tasks.seeding import seeded
 
 # Evaluation batches hold about this many input values, whatever the image size.
 EVALUATION_VALUES = 2**18
@@ -26,52 +30,110 @@ class Recipe:
     lr: float = 0.01
     momentum: float = 0.0
     weight_decay: float = 0.0
+    lr_decay: float = 1.0
+    clip_norm: float = 0.0
 
-    def make_optimizer(self, model: nn.Module) -> torch.optim.Optimizer:
-        if self.optimizer == "sgd":
-            return torch.optim.SGD(
-                model.parameters(), self.lr, self.momentum, weight_decay=self.weight_decay
+    def in_round(self, number: int) -> "Recipe":
+        return replace(self, lr=self.lr * self.lr_decay ** (number - 1))
+
+    def make_step(self, weights: Sequence[torch.Tensor]) -> Callable[[], object]:
+        if self.optimizer != "sgd":
+            adam = torch.optim.AdamW if self.optimizer == "adamw" else torch.optim.Adam
+            return adam(weights, self.lr, weight_decay=self.weight_decay).step
+        velocities: dict[torch.Tensor, torch.Tensor | None] = {}
+
+        # The SGD class imports torch's compiler, which costs each process seconds and 100 MB.
+        @torch.no_grad()
+        def step() -> None:
+            gradients = {weight: weight.grad for weight in weights if weight.grad is not None}
+            buffers = list(map(velocities.get, gradients))
+            sgd(
+                *(list(gradients), list(gradients.values()), buffers),
+                lr=self.lr,
+                momentum=self.momentum,
+                weight_decay=self.weight_decay,
+                dampening=0,
+                nesterov=False,
+                maximize=False,
             )
-        adam = torch.optim.AdamW if self.optimizer == "adamw" else torch.optim.Adam
-        return adam(model.parameters(), self.lr, weight_decay=self.weight_decay)
+            velocities.update(zip(gradients, buffers, strict=True))
+
+        return step
 
 
-def train(model: nn.Module, data: Dataset, indices: Indices, recipe: Recipe, seed: int) -> float:
-    """Train in place and return the mean loss. The result depends on the arguments alone."""
-    seed_globals(seed, "dropout")
-    stream = random_stream(seed, "shuffle")
-    optimizer = recipe.make_optimizer(model)
+class Progress(NamedTuple):
+    """Means over the batches as they were trained on."""
+
+    loss: float
+    accuracy: float
+    steps: int
+
+
+def train(
+    model: nn.Module,
+    data: Dataset,
+    indices: Indices,
+    recipe: Recipe,
+    seed: int,
+    only: Container[str] | None = None,
+    before_step: Callable[[], None] = lambda: None,
+) -> Progress:
+    """Train the model, or `only` some tensors, in place. The result depends on the arguments."""
+    every = dict(model.named_parameters())
+    weights = [weight for name, weight in every.items() if only is None or name in only]
+    step = recipe.make_step(weights) if weights else lambda: None
+    order, sampling, like = random_stream(seed, "shuffle"), random_stream(seed), _like(model)
     model.train()
-    total_loss = 0.0
-    for _ in range(recipe.epochs):
-        for inputs, labels in _batches(model, data, stream.permutation(indices), recipe.batch_size):
-            optimizer.zero_grad()
-            loss = cross_entropy(model(inputs), labels)
-            loss.backward()  # type: ignore[no-untyped-call]
-            optimizer.step()
-            total_loss += loss.item() * len(labels)
-    return total_loss / (len(indices) * recipe.epochs)
+    total_loss, correct, steps = 0.0, 0, 0
+    with seeded(seed, "dropout"):
+        for _ in range(recipe.epochs):
+            for batch in _batches(order.permutation(indices), recipe.batch_size):
+                inputs, labels = _tensors(data.batch(batch, sampling), like)
+                for weight in every.values():
+                    weight.grad = None
+                loss = cross_entropy(logits := model(inputs), labels)
+                loss.backward()  # type: ignore[no-untyped-call]
+                if recipe.clip_norm:
+                    nn.utils.clip_grad_norm_(weights, recipe.clip_norm)
+                before_step()
+                step()
+                total_loss += loss.item() * len(labels)
+                correct += int((logits.argmax(1) == labels).sum())
+                steps += 1
+    seen = len(indices) * recipe.epochs
+    return Progress(total_loss / seen, correct / seen, steps)
 
 
 @torch.no_grad()
-def evaluate(model: nn.Module, data: Dataset, indices: Indices) -> tuple[float, float]:
-    """Mean loss and accuracy."""
+def predict(model: nn.Module, data: Dataset, indices: Indices) -> torch.Tensor:
+    """Each example's log-probabilities. A video's are those of the mean over its test clips."""
     model.eval()
-    total_loss, correct = 0.0, 0
-    batch_size = max(1, EVALUATION_VALUES // data.inputs[0].size)
-    for inputs, labels in _batches(model, data, indices, batch_size):
-        logits = model(inputs).float()
-        total_loss += cross_entropy(logits, labels, reduction="sum").item()
-        correct += int((logits.argmax(1) == labels).sum())
-    return total_loss / len(indices), correct / len(indices)
+    like, rows = _like(model), []
+    for batch in _batches(indices, max(1, EVALUATION_VALUES // math.prod(data.input_shape))):
+        clips = (_tensors(data.batch(batch, view=view), like)[0] for view in range(data.views))
+        scores = torch.stack([model(clip).float().log_softmax(1) for clip in clips])
+        rows.append(scores.logsumexp(0).cpu() - math.log(data.views))
+    return torch.cat(rows)
 
 
-def _batches(
-    model: nn.Module, data: Dataset, indices: Indices, batch_size: int
-) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
-    dtype = next(weight for weight in model.parameters() if weight.requires_grad).dtype
+def score(predicted: torch.Tensor, labels: Array) -> tuple[float, float]:
+    """Mean loss and accuracy."""
+    truth = torch.from_numpy(labels)
+    return nll_loss(predicted, truth).item(), int((predicted.argmax(1) == truth).sum()) / len(truth)
+
+
+def evaluate(model: nn.Module, data: Dataset, indices: Indices) -> tuple[float, float]:
+    return score(predict(model, data, indices), data.labels[indices])
+
+
+def _batches(indices: Indices, batch_size: int) -> list[Indices]:
     # BatchNorm cannot train on one example, so a last one joins the batch before it.
-    end = len(indices) - (batch_size > 1)
-    for batch in np.split(indices, range(batch_size, end, batch_size)):
-        inputs, labels = data.batch(batch)
-        yield torch.from_numpy(inputs).to(dtype), torch.from_numpy(labels)
+    return np.split(indices, range(batch_size, len(indices) - (batch_size > 1), batch_size))
+
+
+def _like(model: nn.Module) -> torch.Tensor:
+    return next(weight for weight in model.parameters() if weight.requires_grad)
+
+
+def _tensors(batch: tuple[Array, Array], like: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    return torch.from_numpy(batch[0]).to(like), torch.from_numpy(batch[1]).to(like.device)

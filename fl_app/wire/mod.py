@@ -34,6 +34,10 @@ Handler = Callable[[Message, Context], Message]
 logger = logging.getLogger("flwr")
 
 
+class DroppedOutError(Exception):
+    """A client declines a request, which needs no traceback."""
+
+
 def client_id(context: Context) -> str:
     config = context.node_config
     return str(config.get("client-id", config.get("partition-id", context.node_id)))
@@ -71,6 +75,9 @@ class CodecMod:
             if request.is_hello:
                 return Message(self._greet(request, context), reply_to=message)
             return self._serve(request, data, others, message, context, call_next)
+        except DroppedOutError as error:
+            reply = Reply(protocol=1, status="failed", reason=str(error))
+            return Message(seal(reply), reply_to=message)
         except Exception as error:
             # Flower's own error reply would bury the cause in Ray's traceback.
             logger.exception("Client %s failed", client_id(context))

@@ -61,7 +61,7 @@ class Reply(Header):
     has_kept: bool = False
     has_residual: bool = False
     lost: list[Literal["kept arrays", "residual"]] = []
-    codec_seconds: float = Field(0, ge=0, allow_inf_nan=False)
+    codec_seconds: float = Field(default=0, ge=0, allow_inf_nan=False)
     tensor_sizes: list[int] = []
     # In answer to a hello.
     client: str = ""

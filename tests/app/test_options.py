@@ -30,7 +30,7 @@ def in_empty_folder(tmp_path, monkeypatch):
         ("--codec randk --error-feedback true", "does not work with randk:ratio=0.1"),
         ("--codec int8 --error-feedback maybe", "bad error-feedback 'maybe'"),
         ("--epochs 3", "unknown option '--epochs'; valid: --dataset,"),
-        ("--partition skewed", "'iid', 'dirichlet' or 'shards'"),
+        ("--partition skewed", "'iid', 'dirichlet', 'shards'"),
         ("--fraction 1.5", "bad fraction '1.5': input should be less than or equal to 1"),
         ("--rounds 2.5", "bad rounds"),
         ("--lr nan", "bad lr"),

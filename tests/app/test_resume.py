@@ -6,10 +6,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from flwr.app import Context, RecordDict
 
-from benchmarks.in_process import InProcessGrid
-from fl_app import client_app, server_app
+from benchmarks.in_process import InProcessGrid, run_in_process
 from fl_app.config import RunConfig
 from fl_app.errors import InputError
 from fl_app.runs import RunFolder, checkpoint
@@ -19,16 +17,12 @@ OPTIONS = {"model": "mlp-small", "clients": 5, "fraction": 0.6, "rounds": 5, "ba
 
 
 def run_here(out, options):
-    table = RunConfig.parse(options | {"out": str(out)}).table()
-    grid = InProcessGrid(
-        client_app.app, table["clients"], table, {"num-partitions": table["clients"]}
-    )
-    server_app.app(grid, Context(1, 1, {}, RecordDict(), table))
+    run_in_process(RunConfig.parse(options | {"out": str(out)}))
     return json.loads((out / "summary.json").read_text())
 
 
 def without_time(record):
-    return record | {"seconds": None}
+    return record | {"seconds": None, "codec_seconds": None}
 
 
 def history(out):

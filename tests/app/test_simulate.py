@@ -15,10 +15,9 @@ import psutil
 import pytest
 from safetensors.numpy import load_file
 
-from benchmarks.runs import run_in_process
 from fl_app.config import RunConfig
 from fl_app.quiet import QUIET
-from fl_app.runs.folder import model_sha256
+from fl_app.runs.models import model_sha256
 from tests.app.test_resume import run_here, without_time
 
 CHECKOUT = Path(__file__).parents[2]
@@ -157,9 +156,9 @@ def test_lossless_means_lossless_in_two_runs_at_once_one_from_a_wheel(tmp_path):
 def test_a_lossy_run_learns_and_equals_the_benchmarks_run_without_ray(tmp_path, lossy):
     options = lossy | {"rounds": 10, "clients": 4, "fraction": 0.5, "local-epochs": 3}
     run = Simulation(tmp_path, *(f"--{key}={value}" for key, value in options.items()))
-    expected = run_in_process(RunConfig.parse(options))
+    expected = run_here(tmp_path / "here", options)
     summary = run.summary()
-    assert {key: summary[key] for key in vars(expected)} == vars(expected)
+    assert without_time(summary) == without_time(expected)
     assert summary["accuracy"] > 0.8 and summary["bytes_up"] < summary["raw_bytes_up"] / 20
 
 

@@ -1,0 +1,24 @@
+"""Drawing clients by their ids."""
+
+import math
+from collections.abc import Iterable, Mapping
+
+from fl_app.seeds import derive_seed
+
+
+def drawn(
+    clients: Iterable[str], lottery: tuple[int | str, ...], odds: Mapping[str, float] | None = None
+) -> list[str]:
+    """In the order of drawing without replacement. Those with no odds come last.
+
+    Each client has its own lottery number, so one that is absent changes no other's.
+    """
+
+    def place(client: str) -> tuple[float, int]:
+        number = derive_seed(*lottery, client)
+        if odds is None or not odds[client]:
+            return math.inf, number
+        # Exponential waiting times: the first is each client's in proportion to its rate.
+        return -math.log1p(-(number >> 10) / 2**53) / odds[client], number
+
+    return sorted(clients, key=place)

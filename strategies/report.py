@@ -1,0 +1,26 @@
+"""What happened in a round."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from flwr.app import ArrayRecord, MetricRecord
+
+from fl_app.wire import Ledger
+
+
+@dataclass
+class RoundReport:
+    round: int
+    arrays: ArrayRecord
+    # The ids of the clients whose updates were accepted, and why others were left out.
+    trained: list[str] = field(default_factory=list)
+    failures: dict[str, str] = field(default_factory=dict)
+    train_metrics: MetricRecord | None = None
+    # The mean over the clients that evaluated, and each one's own.
+    client_metrics: MetricRecord | None = None
+    metrics_by_client: dict[str, MetricRecord] = field(default_factory=dict)
+    server_metrics: MetricRecord | None = None
+    # What is particular to the algorithm, as JSON values.
+    details: dict[str, Any] = field(default_factory=dict)
+    traffic: Ledger = field(default_factory=Ledger)
+    seconds: float = 0.0
