@@ -1,14 +1,15 @@
 """Numba kernels, compiled once a machine and version of the code."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numba
 import platformdirs
 import xxhash
-from numba.core.caching import UserWideCacheLocator
+from numba.core.caching import CompileResultCacheImpl, FunctionCache, UserWideCacheLocator
 
 Kernel = Callable[..., Any]
 
@@ -32,6 +33,23 @@ class ContentLocator(UserWideCacheLocator):  # type: ignore[misc]
     def get_cache_path(self) -> str:
         cache_root = platformdirs.user_cache_path("pressflower")
         return str(cache_root / "kernels" / self.get_source_stamp())
+
+
+class ContentStore(CompileResultCacheImpl):  # type: ignore[misc]
+    _locator_classes = (ContentLocator,)
+
+
+class KernelCache(FunctionCache):  # type: ignore[misc]
+    """Loads machine code without first setting up Numba's compiler, which imports SciPy.
+
+    That would cost each process twice as much time as all the rest. Kernels call nothing of it.
+    """
+
+    _impl_class = ContentStore
+
+    def load_overload(self, signature: Any, target_context: Any) -> Any:
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, target_context)
 
 
 def _compile(function: Kernel, **options: Any) -> Kernel:
@@ -71,11 +89,7 @@ def estimator(function: Kernel) -> Kernel:
 
 def entry_point(function: Kernel) -> Kernel:
     """A `kernel` that Python calls. It is cached with everything that it calls."""
-    usual = numba.config.CACHE_LOCATOR_CLASSES
-    numba.config.CACHE_LOCATOR_CLASSES = f"{__name__}.ContentLocator"
-    try:
-        return _compile(function, fastmath=False, cache=True)
-    except RuntimeError:  # No writable cache folder: compile in each process.
-        return _compile(function, fastmath=False)
-    finally:
-        numba.config.CACHE_LOCATOR_CLASSES = usual
+    compiled: Any = _compile(function, fastmath=False)
+    with suppress(RuntimeError):  # No writable cache folder: compile in each process.
+        compiled._cache = KernelCache(function)
+    return cast(Kernel, compiled)
