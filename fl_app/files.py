@@ -1,5 +1,6 @@
-"""Reading settings, and writing files so that no reader ever sees half of one."""
+"""Reading text and settings, and writing files so that no reader ever sees half of one."""
 
+import math
 import os
 import tomllib
 import uuid
@@ -8,22 +9,40 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import charset_normalizer
+
 from fl_app.errors import InputError
 
 # Matches the drafts that a killed process leaves.
 DRAFTS = f".{'[0-9a-f]' * 32}*"
 LARGEST_TOML = 2**20
+# In order of preference, where several fit.
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+
+
+def read_text(path: Path, largest: int) -> str:
+    """Text of at most `largest` bytes, as Unix, Windows or a spreadsheet saves it."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(largest + 1)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    if len(data) > largest:
+        raise InputError(f"{path} is over {largest // 2**20} MiB, which is too large for its kind")
+    # Keys and file names are no prose, so an encoding need only fit, however odd the text looks.
+    matches = charset_normalizer.from_bytes(
+        data, cp_isolation=ENCODINGS, threshold=math.inf, preemptive_behaviour=False
+    )
+    if not matches:
+        raise InputError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252")
+    return str(min(matches, key=lambda match: ENCODINGS.index(match.encoding)))
 
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        if path.stat().st_size > LARGEST_TOML:
-            raise InputError(f"{path} is over 1 MiB, which is too large for a settings file")
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-    except (UnicodeError, tomllib.TOMLDecodeError) as error:
-        raise InputError(f"{path} is not TOML in UTF-8: {error}") from None
+        return tomllib.loads(read_text(path, LARGEST_TOML))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not TOML: {error}") from None
 
 
 @contextmanager

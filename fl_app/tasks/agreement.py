@@ -9,7 +9,8 @@ from pydantic import BaseModel, ConfigDict
 
 from fl_app.errors import InputError, first_few
 from fl_app.tasks.data import Dataset
-from fl_app.tasks.data.dataset import PIXEL_HALF_RANGE, check_classes, divisor_for
+from fl_app.tasks.data.dataset import check_classes, divisor_for, pixel_scaling
+from fl_app.tasks.data.video.clip_shape import is_video_shape
 
 SERVER = "the server"
 
@@ -69,7 +70,7 @@ class Profile(Frozen):
             input_shape=data.input_shape,
             is_public=is_public,
             is_resizable=is_resizable,
-            is_bytes=data.inputs.dtype == np.uint8,
+            is_bytes=data.is_pixels or data.inputs.dtype == np.uint8,
             examples=len(data.train),
             mean=mean,
             variance=variance,
@@ -90,7 +91,7 @@ def agree(devices: Mapping[str, Profile], server: Profile | None) -> Form:
             f"{first_few(server.classes)}, and they have "
             f"{first_few(name for name in classes if name not in server.classes)}"
         )
-    offset = divisor = np.full(shape[0], PIXEL_HALF_RANGE)
+    offset, divisor = pixel_scaling(shape)
     if pixels := [name for name, party in parties.items() if _has_pixels(party)]:
         if others := [name for name, party in parties.items() if not party.is_bytes]:
             raise InputError(f"{pixels[0]} has 8-bit pixels, but {others[0]} has other numbers")
@@ -114,6 +115,12 @@ def _has_pixels(party: Profile) -> bool:
 
 
 def _agreed_shape(parties: Mapping[str, Profile]) -> tuple[int, ...]:
+    kinds = {is_video_shape(party.input_shape): name for name, party in parties.items()}
+    if len(kinds) > 1:
+        raise InputError(
+            f"{kinds[True]} has video, and {kinds[False]} has not; if it has folders of frames, "
+            "name a video model"
+        )
     fixed = {party.input_shape: name for name, party in parties.items() if not party.is_resizable}
     if len(fixed) > 1:
         listed = (f"{name} has {shape}" for shape, name in fixed.items())

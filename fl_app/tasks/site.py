@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from fl_app.config import RunConfig
 from fl_app.errors import InputError
 from fl_app.tasks.agreement import Form, Profile
-from fl_app.tasks.data import Dataset, load_dataset
-from fl_app.tasks.data.named import NAMED_DATASETS
+from fl_app.tasks.data import Dataset, describe_dataset, load_dataset
+from fl_app.tasks.data.named import MOVING_DIGITS, NAMED_DATASETS
 from fl_app.workdir import user_path
 
 DEFAULT_DATASET = "digits"
@@ -36,7 +36,7 @@ class Site:
             raise InputError("it has no data, and the run names no data set")
         data = self._load(source, config)
         if data.input_shape != form.input_shape and _is_folder(source):
-            data = load_dataset(source, shape=form.input_shape)
+            data = load_dataset(source, config=config, shape=form.input_shape)
         return form.applied_to(data)
 
     def profile(self, config: RunConfig) -> Profile | None:
@@ -46,14 +46,15 @@ class Site:
         return Profile.of(data, not self.has_own_data, _is_folder(self.dataset))
 
     def _load(self, source: str, config: RunConfig) -> Dataset:
-        size = config.image_size if _is_folder(source) or not self.dataset else None
-        return load_dataset(source, self.data_dir or config.data_dir, size)
+        if self.dataset and not (_is_folder(source) or source == MOVING_DIGITS):
+            # The size is meant for other devices' folders.
+            config = config.model_copy(update={"image_size": None})
+        return load_dataset(source, self.data_dir or config.data_dir, config)
 
 
 def check_own_data(source: str) -> str:
     """A quick look at a device's folder or file, before any run says what to make of it."""
-    data = load_dataset(source)
-    return f"{len(data.labels)} examples of {len(data.classes)} class(es)"
+    return describe_dataset(source)
 
 
 def absolute_source(source: str) -> str:

@@ -66,14 +66,14 @@ def test_a_device_trains_on_all_its_examples_unless_it_has_to_evaluate(table):
     site = table([0, 1] * 10)
     for evaluates, sizes in (False, [20, 0]), (True, [16, 4]):
         task = Task(CONFIG, site, Brief(form=agreed(site), clients_evaluate=evaluates))
-        assert list(map(len, task.examples_of(0, 1))) == sizes
+        assert list(map(len, task.shares.of_client(0, 1))) == sizes
 
 
 def test_the_server_tests_on_all_of_its_own_data_but_only_on_the_split_of_a_named_set(table):
     site, digits = table([0, 1] * 10), Site("digits")
     for server, size in (site, 20), (digits, 359):
         config = RunConfig.parse({"dataset": server.dataset})
-        assert len(Task(config, brief=Brief(form=agreed(server))).test_set) == size
+        assert len(Task(config, brief=Brief(form=agreed(server))).shares.test) == size
 
 
 def test_data_that_cannot_agree_is_refused_with_the_devices_names(table):

@@ -6,8 +6,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from fl_app.config import RunConfig
 from fl_app.errors import InputError
 from fl_app.tasks.data import load_dataset, partitions
+
+SMALL = RunConfig.parse({"image-size": 4})
 
 
 def save_image(path, colour=(200, 30, 30), size=(12, 10), mode="RGB", **options):
@@ -105,9 +108,9 @@ def test_an_untidy_folder_loads(tmp_path):
 
 def test_a_changed_image_is_decoded_again(tmp_path):
     class_folders(tmp_path)
-    assert load_dataset(str(tmp_path), image_size=4).inputs[0, :, 0, 0].tolist() == [0, 0, 0]
+    assert load_dataset(str(tmp_path), config=SMALL).inputs[0, :, 0, 0].tolist() == [0, 0, 0]
     save_image(tmp_path / "cat" / "0.png", (1, 2, 3))
-    assert load_dataset(str(tmp_path), image_size=4).inputs[0, :, 3, 3].tolist() == [1, 2, 3]
+    assert load_dataset(str(tmp_path), config=SMALL).inputs[0, :, 3, 3].tolist() == [1, 2, 3]
 
 
 @pytest.mark.parametrize("length", [0, 60])

@@ -116,9 +116,9 @@ def test_an_unusable_model_is_explained(user_folder, spec, message):
 def test_batchnorm_trains_when_one_example_is_left_over():
     task = Task(RunConfig.parse({"model": "resnet18", "batch-size": 4}))
     model = task.new_model()
-    assert np.isfinite(train(model, task.data, task.data.train[:5], task.recipe, seed=0))
+    assert np.isfinite(train(model, task.data, task.data.train[:5], task.recipe, seed=0).loss)
 
 
 def test_held_out_examples_are_not_trained_on():
-    training, held_out = Task(RunConfig.parse({"client-eval-every": 1})).examples_of(0, 10)
+    training, held_out = Task(RunConfig.parse({"client-eval-every": 1})).shares.of_client(0, 10)
     assert (len(training), len(held_out)) == (115, 29) and not set(training) & set(held_out)

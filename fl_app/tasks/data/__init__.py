@@ -1,41 +1,81 @@
 """Data sets by name or path."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import platformdirs
 
+from fl_app.config import RunConfig
 from fl_app.errors import InputError
 from fl_app.tasks.data.dataset import Dataset
-from fl_app.tasks.data.image_folder import load_image_folder
-from fl_app.tasks.data.named import NAMED_DATASETS
+from fl_app.tasks.data.image_folder import find_images, load_image_folder
+from fl_app.tasks.data.named import MOVING_DIGITS, NAMED_DATASETS, load_named_images
 from fl_app.tasks.data.npz import load_npz
 from fl_app.tasks.data.splits import Indices
+from fl_app.tasks.data.video.clip_shape import clip_options, clip_shape, is_video_shape
+from fl_app.tasks.data.video.dataset import load_videos
+from fl_app.tasks.data.video.layouts import find_videos
+from fl_app.tasks.data.video.moving_digits import load_moving_digits
 from fl_app.workdir import user_path
 
-__all__ = ["Dataset", "Indices", "load_dataset"]
+__all__ = ["Dataset", "Indices", "describe_dataset", "load_dataset"]
+
+DEFAULTS = RunConfig()
 
 
 def load_dataset(
     source: str,
     data_dir: str | None = None,
-    image_size: int | None = None,
+    config: RunConfig = DEFAULTS,
     shape: tuple[int, ...] = (),
 ) -> Dataset:
-    """Load a named set, an image folder or an .npz file. A folder's images can get a `shape`."""
-    path = user_path(source)
-    if image_size and (source in NAMED_DATASETS or path.is_file()):
-        raise InputError(f"image-size applies to image folders, and {source!r} is not one")
-    if source in NAMED_DATASETS:
-        downloads = platformdirs.user_cache_path("pressflower") / "datasets"
-        return NAMED_DATASETS[source](user_path(data_dir) if data_dir else downloads)
-    try:
-        if path.is_dir():
-            return load_image_folder(
-                path, shape or ((0, image_size, image_size) if image_size else ())
+    """Load a named set, a folder or an .npz file. A folder's images can get a `shape`."""
+    path, size = user_path(source).resolve(), config.image_size
+    is_named = source in NAMED_DATASETS
+    with _explained(source):
+        if source == MOVING_DIGITS:
+            return load_moving_digits(config)
+        if not is_named and path.is_dir():
+            if catalogue := find_videos(path, config, is_video_shape(shape) if shape else None):
+                return load_videos(catalogue, config, clip_shape(config))
+            _refuse_clip_options(source, config)
+            shape = shape or ((0, size, size) if size else ())
+            return load_image_folder(path, shape, config.skip_unreadable)
+        if not (is_named or path.is_file()):
+            raise InputError(
+                f"no data set {source!r}: expected one of {', '.join(NAMED_DATASETS)}, "
+                f"or a folder or .npz file at {path}"
             )
-        if path.is_file():
+        _refuse_clip_options(source, config)
+        if size:
+            raise InputError(f"image-size applies to image folders and video, not to {source!r}")
+        if not is_named:
             return load_npz(path)
+        downloads = platformdirs.user_cache_path("pressflower") / "datasets"
+        return load_named_images(source, user_path(data_dir) if data_dir else downloads)
+
+
+def describe_dataset(source: str) -> str:
+    """Count what a folder or file holds, without decoding any image or video."""
+    path = user_path(source).resolve()
+    with _explained(source):
+        if not path.is_dir():
+            labels = load_dataset(source).labels.tolist()
+        elif catalogue := find_videos(path, DEFAULTS):
+            labels = [example.label for example in catalogue.examples]
+        else:
+            labels = [picture.label for picture in find_images(path)]
+    return f"{len(labels)} examples of {len(set(labels))} class(es)"
+
+
+def _refuse_clip_options(source: str, config: RunConfig) -> None:
+    if options := clip_options(config):
+        raise InputError(f"{options[0]} applies to video, and {source!r} holds none")
+
+
+@contextmanager
+def _explained(source: str) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise InputError(f"cannot load the data set {source}: {error}") from error
-    raise InputError(
-        f"no data set {source!r}: expected one of {', '.join(NAMED_DATASETS)}, "
-        f"or an image folder or .npz file at {path}"
-    )

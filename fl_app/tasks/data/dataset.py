@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from fl_app.errors import InputError
 from fl_app.tasks.data.splits import Indices, Stream, automatic_test_mask, set_aside
+from fl_app.tasks.data.video.clip_shape import is_video_shape
 
 Scaling = tuple[NDArray[np.float64], NDArray[np.float64]]
 Batch = tuple[NDArray[np.float32], NDArray[np.int64]]
@@ -42,21 +43,22 @@ class Dataset:
         groups: NDArray[np.int64] | None = None,
         **fields: Any,
     ) -> Self:
-        """The first `train_count` examples train; without it, a fifth of each class tests."""
+        """The first `train_count` examples train. If that is no split, a fifth is set aside."""
         labels = labels.astype(np.int64)
-        if train_count is None:
-            is_test = automatic_test_mask(labels, groups)
+        is_split = 0 < (train_count or 0) < len(labels)
+        if is_split:
+            is_test = np.arange(len(labels)) >= (train_count or 0)
         else:
-            is_test = np.arange(len(labels)) >= train_count
+            is_test = automatic_test_mask(labels, groups)
         train, test = np.flatnonzero(~is_test), np.flatnonzero(is_test)
-        is_split = train_count is not None
         return cls(inputs, labels, classes, train, test, is_split, groups=groups, **fields)
 
     def check_stands_alone(self) -> None:
         """A device's own data need not pass this."""
         check_classes(self.classes)
         if not len(self.test):
-            raise InputError("the data set is too small to set aside any test examples")
+            unit = "examples" if self.groups is None else "subjects"
+            raise InputError(f"the data set is too small to set aside any test {unit}")
 
     @property
     def everything(self) -> Indices:
@@ -77,8 +79,7 @@ class Dataset:
         if self.agreed_scaling:
             return self.agreed_scaling
         if self.is_pixels:
-            half_range = np.full(self.input_shape[0], PIXEL_HALF_RANGE)
-            return half_range, half_range
+            return pixel_scaling(self.input_shape)
         mean, variance = self.moments()
         return mean, divisor_for(variance)
 
@@ -116,6 +117,14 @@ class Dataset:
         """Pixels scale to the same bits in float32, which is quicker."""
         is_usual = all((values == PIXEL_HALF_RANGE).all() for values in self.scaling)
         return np.float32 if is_usual and self.inputs.dtype == np.uint8 else np.float64
+
+
+def pixel_scaling(input_shape: tuple[int, ...]) -> Scaling:
+    """Video gets ImageNet's mean and deviation, as is usual, and images the range -1 to 1."""
+    if is_video_shape(input_shape):
+        return np.array([123.675, 116.28, 103.53]), np.array([58.395, 57.12, 57.375])
+    half_range = np.full(input_shape[0], PIXEL_HALF_RANGE)
+    return half_range, half_range
 
 
 def divisor_for(variance: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -1,73 +1,75 @@
 """Finding the images in class folders, with or without train/ and test/."""
 
-import os
-import unicodedata
-from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from fl_app.errors import InputError, first_few
 from fl_app.tasks.data.dataset import Dataset
-from fl_app.tasks.data.images import IMAGE_SUFFIXES, load_images
+from fl_app.tasks.data.images import load_images
+from fl_app.tasks.data.listing import (
+    TEST_NAMES,
+    TRAIN_NAMES,
+    class_name,
+    files_under,
+    is_image,
+    visible,
+)
+from fl_app.tasks.data.unreadable import report_unreadable
 
-# In order of preference, where a data set has several.
-TEST_FOLDERS = ("test", "testing", "val", "valid", "validation")
-TRAIN_FOLDERS = ("train", "training")
+
+class Picture(NamedTuple):
+    path: str
+    label: str
+    is_test: bool
 
 
-def load_image_folder(root: Path, shape: tuple[int, ...]) -> Dataset:
+def find_images(root: Path) -> list[Picture]:
     splits = [_images_by_class(folder) for folder in _split_folders(root)]
-    classes = sorted(splits[0])
     if untrained := sorted(splits[-1].keys() - splits[0].keys()):
         raise InputError(f"{root} has test classes that train/ lacks: {first_few(untrained)}")
-    examples = [
-        (path, label)
-        for split in splits
-        for label, name in enumerate(classes)
-        for path in split.get(name, [])
+    return [
+        Picture(path, name, bool(is_test))
+        for is_test, split in enumerate(splits)
+        for name in sorted(split)
+        for path in split[name]
     ]
+
+
+def load_image_folder(root: Path, shape: tuple[int, ...], skip_unreadable: bool) -> Dataset:
+    found = find_images(root)
+    images, unreadable = load_images(root, [picture.path for picture in found], shape)
+    problems = [f"{path} ({reason})" for path, reason in sorted(unreadable.items())]
+    report_unreadable("image", problems, len(found), skip_unreadable)
+    pictures = [picture for picture in found if picture.path not in unreadable]
+    labels = {name: label for label, name in enumerate(sorted({it.label for it in found}))}
     return Dataset.build(
-        load_images(root, [path for path, _ in examples], shape),
-        np.array([label for _, label in examples]),
-        classes,
-        sum(map(len, splits[0].values())) if len(splits) == 2 else None,
+        images,
+        np.array([labels[picture.label] for picture in pictures]),
+        list(labels),
+        sum(not picture.is_test for picture in pictures),
     )
 
 
 def _split_folders(root: Path) -> list[Path]:
-    folders = {entry.name.lower(): Path(entry) for entry in _visible(root) if entry.is_dir()}
-    train = [folders[name] for name in TRAIN_FOLDERS if name in folders]
-    test = [folders[name] for name in TEST_FOLDERS if name in folders]
+    folders = {entry.name.lower(): Path(entry) for entry in visible(root) if entry.is_dir()}
+    train = [folders[name] for name in TRAIN_NAMES if name in folders]
+    test = [folders[name] for name in TEST_NAMES if name in folders]
     # A class may be called "train" too: then it holds images, not class folders.
-    if train and (test or any(entry.is_dir() for entry in _visible(train[0]))):
+    if train and (test or any(entry.is_dir() for entry in visible(train[0]))):
         return train[:1] + test[:1]
     return [root]
 
 
 def _images_by_class(split: Path) -> dict[str, list[str]]:
-    classes = {
-        # macOS and Linux spell accented names differently.
-        unicodedata.normalize("NFC", entry.name): list(_images_under(entry.path))
-        for entry in _visible(split)
-        if entry.is_dir()
-    }
+    classes: dict[str, list[str]] = {}
+    for entry in visible(split):
+        if entry.is_dir():
+            images = filter(is_image, files_under(entry.path))
+            classes.setdefault(class_name(entry.name), []).extend(images)
     if not classes:
-        raise InputError(f"{split} has no class folders; expected {split / '<class>' / '<image>'}")
+        raise InputError(f"{split} has no class folders; expected {split / '<class>' / '<file>'}")
     if empty := [name for name, paths in classes.items() if not paths]:
         raise InputError(f"in {split}, these class folders hold no images: {first_few(empty)}")
     return classes
-
-
-def _images_under(folder: str) -> Iterator[str]:
-    for entry in _visible(folder):
-        if entry.is_dir():
-            yield from _images_under(entry.path)
-        elif entry.name.lower().endswith(IMAGE_SUFFIXES):
-            yield entry.path
-
-
-def _visible(folder: str | Path) -> list[os.DirEntry[str]]:
-    with os.scandir(folder) as entries:
-        shown = [e for e in entries if not e.name.startswith(".") and e.name != "__MACOSX"]
-    return sorted(shown, key=lambda entry: entry.name)

@@ -60,7 +60,7 @@ def by_subject(groups: NDArray[np.int64] | None, clients: int, stream: Stream) -
     """Whole subjects: the largest first, each to the client that has least so far."""
     if groups is None:
         raise InputError(
-            "partition subject needs videos that all name their subject in their path, as "
+            "partition subject needs videos that name their subject in their path, as "
             "Subject01/, person01_ or UCF101's _g01_ do"
         )
     subjects = members_of(groups)

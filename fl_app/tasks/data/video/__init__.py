@@ -1,0 +1,1 @@
+"""Video data sets: finding clips, decoding them once, and sampling from them."""

@@ -1,0 +1,76 @@
+"""EgoGesture: long recordings, each with a CSV of the gestures in it."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from fl_app.errors import InputError, first_few
+from fl_app.notices import warn
+from fl_app.tasks.data.video.catalogue import Catalogue, Example, Video
+from fl_app.tasks.data.video.contents import Contents
+from fl_app.tasks.data.video.rows import column_of, lines_of, readings, whole_number
+
+VALIDATION_SUBJECTS = {1, 7, 12, 13, 24, 29, 33, 34, 35, 37}
+TEST_SUBJECTS = {2, 9, 11, 14, 18, 19, 28, 31, 41, 47}
+RECORDING = re.compile(r"/subject(\d+)/scene(\d+)/(?:color/)?rgb(\d+)(?:\.\w+)?$", re.I)
+LABELS = re.compile(r"/subject(\d+)/scene(\d+)/group(\d+)\.csv$", re.I)
+COLUMNS = ("class", "label", "gesture"), ("start", "begin"), ("end", "stop")
+# Subject, scene and recording.
+Key = tuple[int, ...]
+
+
+def recordings_in(contents: Contents) -> dict[Key, str]:
+    return _by_key(RECORDING, [*contents.videos, *contents.image_counts])
+
+
+def from_egogesture(contents: Contents, lists: list[str]) -> Catalogue | None:
+    if not (recordings := recordings_in(contents)):
+        return None
+    tables = _by_key(LABELS, reversed(lists))
+    if not tables.keys() & recordings.keys():
+        raise InputError(
+            f"{contents.root} holds EgoGesture recordings, but not their labels; put "
+            "labels-final-revised1 (subject01/Scene1/Group1.csv and so on) in it or beside it"
+        )
+    # A device may hold any of the subjects, with the labels of all.
+    present = {key[0] for key in recordings}
+    subjects = present - VALIDATION_SUBJECTS or present
+    unlabelled = [it for key, it in recordings.items() if key[0] in subjects and key not in tables]
+    if unlabelled:
+        warn(f"{len(unlabelled)} recording(s) have no labels: {first_few(unlabelled)}")
+    examples, missing = [], []
+    for key in sorted(key for key in tables if key[0] in subjects):
+        for where, (label, first, last) in _gestures(tables[key]):
+            if key not in recordings:
+                missing.append(f"{where} (no such recording)")
+            elif not 0 <= first <= last > 0:
+                missing.append(f"{where} (frames {first} to {last} are no range)")
+            else:
+                video = Video(recordings[key], max(0, first - 1), last)
+                examples.append(Example(video, str(label), key[0] in TEST_SUBJECTS, str(key[0])))
+    return Catalogue(examples, sorted({example.label for example in examples}, key=int), missing)
+
+
+def _by_key(pattern: re.Pattern[str], paths: Iterable[str]) -> dict[Key, str]:
+    matches = ((pattern.search(path.replace("\\", "/")), path) for path in paths)
+    return {tuple(map(int, match.groups())): path for match, path in matches if match}
+
+
+def _gestures(path: str) -> Iterator[tuple[str, list[int]]]:
+    """The class, first frame and last frame in each row."""
+    columns: list[int] = []
+    has_begun = False
+    for where, line in lines_of(path):
+        for cells in readings(line):
+            if len({column_of(cells, *words) for words in COLUMNS} - {None}) == 3:
+                columns = [column_of(cells, *words) or 0 for words in COLUMNS]
+                break
+            chosen = [cells[it] for it in columns if it < len(cells)] or [*filter(None, cells)]
+            numbers = [number for cell in chosen if (number := whole_number(cell)) is not None]
+            if len(numbers) == len(chosen) == 3:
+                has_begun = True
+                yield where, numbers
+                break
+        else:
+            is_remark = line.startswith("#") or not (has_begun or line.lstrip('",;')[0].isdigit())
+            if not is_remark:
+                raise InputError(f"{where} must be class,start,end in whole numbers: {line[:80]!r}")

@@ -1,0 +1,44 @@
+"""Telling which layout a folder of videos has."""
+
+import os
+from pathlib import Path
+
+from fl_app.config import RunConfig
+from fl_app.errors import InputError
+from fl_app.tasks.data.video.catalogue import Catalogue
+from fl_app.tasks.data.video.class_folders import from_class_folders
+from fl_app.tasks.data.video.clip_shape import (
+    VIDEO_MODELS,
+    check_suits_video,
+    clip_options,
+    is_image_model,
+)
+from fl_app.tasks.data.video.contents import Contents
+from fl_app.tasks.data.video.egogesture import from_egogesture, recordings_in
+from fl_app.tasks.data.video.split_lists import from_lists
+from fl_app.tasks.data.video.subjects import has_benchmark_name
+
+
+def find_videos(root: Path, config: RunConfig, is_video: bool | None = None) -> Catalogue | None:
+    """None for a folder of images. `is_video` settles what a folder of frames is."""
+    contents = Contents.of(root)
+    if is_video is None and (config.model in VIDEO_MODELS or clip_options(config)):
+        is_video = True
+    if is_video is None and not is_image_model(config.model):
+        is_video = contents.is_all_frames
+    if not (is_video or contents.is_mostly_videos or recordings_in(contents)):
+        return None
+    check_suits_video(config.model)
+    clips = contents.clips()
+    lists = contents.lists, contents.lists_beside()
+    catalogue = from_lists(contents, clips, lists, config.split)
+    if not catalogue and config.split != 1:
+        raise InputError(f"split is {config.split}, but {root} has no lists for such a split")
+    catalogue = (
+        catalogue
+        or from_egogesture(contents, [*lists[0], *lists[1]])
+        or from_class_folders(contents, clips)
+    )
+    names = (os.path.basename(example.video.path) for example in catalogue.examples)
+    catalogue.flips = catalogue.flips or all(map(has_benchmark_name, names))
+    return catalogue

@@ -1,0 +1,107 @@
+"""Splits that lists give: HMDB51's, UCF101's, and those in MMAction2's style."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from fl_app.errors import InputError, first_few
+from fl_app.notices import warn
+from fl_app.tasks.data.listing import TEST_NAMES, TRAIN_NAMES, class_name
+from fl_app.tasks.data.video.catalogue import Catalogue, Example, Video
+from fl_app.tasks.data.video.class_folders import read_folders
+from fl_app.tasks.data.video.clip_lists import ClipIndex, Row, read_list
+from fl_app.tasks.data.video.contents import Contents
+from fl_app.tasks.data.video.frames import natural_key
+from fl_app.tasks.data.video.subjects import subject_of
+
+HMDB_LIST = re.compile(r"(.+)_test_split(\d)\.\w+", re.I)
+HMDB_UNUSED = re.compile(r'[\s,;"]0(\.0+)?[\s,;"]*$')
+SPLIT_NUMBER = re.compile(r"(?:split|list)_?(\d+)")
+# Each row, with whether it is for testing.
+Sides = list[tuple[Row, bool]]
+
+
+def from_lists(
+    contents: Contents, clips: list[str], places: Sequence[list[str]], split: int
+) -> Catalogue | None:
+    """From the first of the `places` with lists that name any of the clips."""
+    index, (folders, _) = ClipIndex(clips), read_folders(contents, clips)
+    for lists in places:
+        hmdb = _hmdb_rows(lists, index, split)
+        is_hmdb = any(row.clip for row, _ in hmdb)
+        rows = hmdb if is_hmdb else _listed_rows(lists, index, split, bool(contents.videos))
+        if listed := {row.clip for row, _ in rows if row.clip}:
+            if unlisted := [clip for clip in clips if clip not in listed]:
+                warn(f"{len(unlisted)} clip(s) are in no list, and left out: {first_few(unlisted)}")
+            catalogue = _catalogue(contents, _used(rows) if is_hmdb else rows, folders)
+            catalogue.flips = is_hmdb
+            return catalogue
+        if rows or hmdb:
+            where = (rows or hmdb)[0][0].where
+            warn(f"lists that name no clip in {contents.root} are not used; see {where}")
+    return None
+
+
+def _hmdb_rows(lists: list[str], index: ClipIndex, split: int) -> Sides:
+    names = {path: HMDB_LIST.fullmatch(os.path.basename(path)) for path in lists}
+    by_class = {name[1]: path for path, name in names.items() if name and int(name[2]) == split}
+    rows = [row for name in sorted(by_class) for row in read_list(by_class[name], index, name)]
+    return [(row, row.label == "2") for row in rows]
+
+
+def _used(rows: Sides) -> Sides:
+    """HMDB51 has a tag in the label's place."""
+    for row, _ in rows:
+        if row.clip and row.label not in ("0", "1", "2"):
+            raise InputError(f"{row.where} must end in 1 (train), 2 (test) or 0 (unused)")
+    return [
+        (row._replace(label=row.clip and class_name(Path(row.clip).parent.name)), is_test)
+        for row, is_test in rows
+        if not (row.label == "0" if row.clip else HMDB_UNUSED.search(row.line))
+    ]
+
+
+def _listed_rows(lists: list[str], index: ClipIndex, split: int, has_videos: bool) -> Sides:
+    rows: Sides = []
+    for is_test, sides in (False, TRAIN_NAMES), (True, TEST_NAMES):
+        ranked: dict[tuple[bool, int, bool], dict[str, list[Row]]] = {}
+        for path in lists:
+            stem = Path(path).stem.lower()
+            words = re.findall(r"[a-z]+", re.sub("list|split", " ", stem))
+            numbered = SPLIT_NUMBER.search(stem)
+            side = next((rank for rank, name in enumerate(sides) if name in words), None)
+            if side is None or int(numbered[1] if numbered else 1) != split:
+                continue
+            if found := read_list(path, index):
+                is_foreign = not any(row.clip for row in found)
+                is_other_form = ("rawframes" if has_videos else "videos") in words
+                ranked.setdefault((is_foreign, side, is_other_form), {})[stem] = found
+        best = ranked[min(ranked)] if ranked else {}
+        if len(best) > 1 and not min(ranked)[0]:
+            raise InputError(f"keep only one of these lists: {first_few(best)}")
+        rows += [(row, is_test) for found in best.values() for row in found]
+    return rows
+
+
+def _catalogue(contents: Contents, rows: Sides, folders: dict[str, str]) -> Catalogue:
+    pairs = {(row.label, folders.get(row.clip)) for row, _ in rows if row.clip and row.label}
+    # Folders name the classes if they match the labels one to one.
+    names = {label: folder for label, folder in pairs if folder}
+    use_folders = len(pairs) == len({*names.values()})
+    examples: dict[str, Example] = {}
+    for row, is_test in rows:
+        if not row.clip:
+            continue
+        if not (label := folders.get(row.clip) if use_folders else row.label):
+            raise InputError(f"{row.where} gives no label")
+        example = Example(
+            Video(row.clip), label, is_test, subject_of(contents.parts(row.clip), label)
+        )
+        if examples.setdefault(row.clip, example) != example:
+            raise InputError(f"{row.where} repeats a clip with another label or side of the split")
+    labels = sorted({label for label, _ in pairs}, key=natural_key)
+    classes = [names[label] for label in labels] if use_folders else labels
+    classes += sorted({example.label for example in examples.values()} - {*classes})
+    missing = [f"{row.line} ({row.where}; no such clip)" for row, _ in rows if not row.clip]
+    return Catalogue(list(examples.values()), classes, missing)
