@@ -16,7 +16,7 @@ from fl_app.report.groups import Group
 from fl_app.report.records import Trial
 from fl_app.report.rows import Row, best_score, row_of
 from fl_app.report.statistics import present
-from fl_app.report.tables import accuracy_table, cost_table
+from fl_app.report.tables import comparison_tables
 from fl_app.report.text import spreadsheet_text
 from fl_app.runs.result import Run
 
@@ -47,8 +47,8 @@ class Comparison:
 
     def table(self) -> RenderableType:
         """For a rich console."""
-        accuracy, cost = accuracy_table(self.rows), cost_table(self.rows)
-        return Stack(accuracy.for_terminal(), "", cost.for_terminal())
+        tables = comparison_tables(self.rows)
+        return Stack(*(part for table in tables for part in ("", table.for_terminal())))
 
     def write_csv(self, path: str | os.PathLike[str]) -> None:
         with replacing(Path(path)) as draft, draft.open("w", encoding="utf-8", newline="") as file:
@@ -63,9 +63,11 @@ class Comparison:
 def _common_metric(groups: Sequence[Group]) -> str:
     """The server's test says nothing about personal models, and not every server has one."""
     scored = [group for group in groups if group.has("accuracy") or group.has("client_accuracy")]
-    if all(group.has("accuracy") and not group.example.is_personal for group in scored):
-        return "accuracy"
-    return "client_accuracy"
+    is_personal = any(group.example.run.config.is_personal for group in scored)
+    is_tested = all(group.has("accuracy") for group in scored)
+    # Early in a run, the clients may not have been asked yet.
+    is_asked = any(group.has("client_accuracy") for group in scored)
+    return "client_accuracy" if is_asked and (is_personal or not is_tested) else "accuracy"
 
 
 def _default_target(baseline: Group, metric: str) -> float | None:

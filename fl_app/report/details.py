@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from fl_app.config import RunConfig
-from fl_app.report.groups import Group, differing, settings_of, spelled
+from fl_app.config import AUTO
+from fl_app.report.groups import DEFAULTS, Group, differing, settings_of, spelled
 from fl_app.report.records import Trial
 from fl_app.report.statistics import mean, spread
 from fl_app.report.tables import Table
@@ -78,9 +78,13 @@ def differences_table(groups: Sequence[Group]) -> Table | None:
 def shared_options(groups: Sequence[Group]) -> tuple[dict[str, str], dict[str, str]]:
     """What all runs have in common: the options worth a glance, and all of them."""
     settings = [settings_of(trial.run) for group in groups for trial in group.trials]
-    varying, defaults = differing(settings), RunConfig().table()
+    varying = differing(settings)
     shared = {key: value for key, value in settings[0].items() if key not in varying}
-    notable = [key for key in shared if key in ALWAYS_LISTED or shared[key] != defaults[key]]
+    notable = [
+        key
+        for key, value in shared.items()
+        if value != DEFAULTS[key] or (key in ALWAYS_LISTED and value != AUTO)
+    ]
     texts = {key: spelled(value) or ABSENT for key, value in shared.items()}
     return {key: shortened(texts[key], 60) for key in notable}, texts
 

@@ -14,6 +14,7 @@ from fl_app.runs.result import Run
 
 # t-SNE needs neighbours to go by.
 FEWEST_FEATURES = 8
+MOST_CLASSES = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,12 @@ class Evaluation:
     # Without the examples for which a diverging model gave infinity or NaN.
     features: NDArray[Any]
     feature_labels: NDArray[Any]
+
+    @property
+    def classes(self) -> int:
+        """How many it takes to name all that occur."""
+        numbers = np.concatenate([self.labels, self.predictions, self.feature_labels])
+        return int(numbers.max()) + 1 if len(numbers) else 0
 
     @property
     def can_be_embedded(self) -> bool:
@@ -57,8 +64,9 @@ def _read(path: Path) -> Evaluation:
             features = stored.get("features", np.empty((0, 0))).astype(np.float32)
             feature_labels = stored["feature_labels"] if len(features) else labels[:0]
         for classes in labels, predictions, feature_labels:
-            if classes.ndim != 1 or classes.dtype.kind not in "iu" or (classes < 0).any():
-                raise ValueError("its classes are not whole numbers from 0")
+            is_whole = classes.ndim == 1 and classes.dtype.kind in "iu"
+            if not is_whole or ((classes < 0) | (classes > MOST_CLASSES)).any():
+                raise ValueError("its labels are not class numbers")
         if len(labels) != len(predictions) or features.shape[:-1] != feature_labels.shape:
             raise ValueError("its arrays differ in length")
     except (BadZipFile, EOFError, KeyError, OSError, TypeError, ValueError, zlib.error) as error:

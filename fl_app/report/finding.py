@@ -9,7 +9,7 @@ from fl_app.runs.result import Run
 
 
 def find_runs(path: Path) -> list[Run]:
-    """A run folder, or those below a folder: by name, but with uncompressed runs first."""
+    """A run folder, or those below a folder: by name, but with the usual baselines first."""
     if not path.is_dir():
         raise InputError(f"{path} is not a folder" if path.exists() else f"{path} does not exist")
     runs, seen = [], set()
@@ -27,4 +27,9 @@ def find_runs(path: Path) -> list[Run]:
         seen.add(real)
     if not runs:
         raise InputError(f"{path} is not a run folder, and there is none below it")
-    return sorted(runs, key=lambda run: run.config.codec != "none")
+    return sorted(runs, key=_baselines_first)
+
+
+def _baselines_first(run: Run) -> tuple[object, ...]:
+    algorithm, codec = run.config.algorithm, run.config.codec
+    return algorithm != "fedavg", algorithm, codec != "none", codec != "pcodec"

@@ -5,14 +5,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from fl_app.config import AUTO
+from fl_app.config import AUTO, RunConfig
 from fl_app.report.records import Trial
 from fl_app.runs.result import Run
 
-NOT_A_SETTING = {"seed", "out", "resume"}
+# Besides the seed, what leaves a run's results as they are.
+NOT_A_SETTING = {"seed", "out", "resume", "snapshot-every", "video-cache"}
+DEFAULTS = RunConfig().table()
 # Their values speak for themselves, and come first in a label.
 SELF_EXPLAINING = ("algorithm", "codec", "model", "dataset", "partition")
-LONGEST_LABEL = 60
+LONGEST_LABEL = 72
 
 Settings = Mapping[str, Any]
 
@@ -63,6 +65,8 @@ def group_runs(runs: Sequence[Run]) -> dict[str, list[Run]]:
 
 def settings_of(run: Run) -> Settings:
     table = run.config.table()
+    if table["model"] == AUTO:
+        table["model"] = str(run.about.get("model") or AUTO)
     return {key: table[key] for key in (*SELF_EXPLAINING, *table) if key not in NOT_A_SETTING}
 
 
@@ -77,26 +81,27 @@ def spelled(value: object) -> str:
 
 
 def _labels(settings: Sequence[Settings]) -> list[str]:
+    """A long label keeps only the options that it takes to tell the groups apart."""
     keys = differing(settings) or ["algorithm", "codec"]
-    labels = [_label(one, keys) for one in settings]
-    if max(map(len, labels)) <= LONGEST_LABEL:
-        return labels
 
     def kinds(keys: Sequence[str]) -> int:
-        return len({_label(one, keys) for one in settings})
+        return len({tuple(one[key] for key in keys) for one in settings})
 
-    needed: list[str] = []
+    needed = [key for key in keys if key in ("algorithm", "codec")]
     for key in keys:
         if kinds([*needed, key]) > kinds(needed):
             needed.append(key)
-    return [_label(one, needed or keys) for one in settings]
+    labels = []
+    for one in settings:
+        whole, short = _label(one, keys), _label(one, needed)
+        labels.append(whole if len(whole) <= LONGEST_LABEL or whole == short else f"{short}, …")
+    return labels
 
 
 def _label(settings: Settings, keys: Sequence[str]) -> str:
-    given = [key for key in keys if settings[key] not in (AUTO, "")] or keys
+    """Defaults go without saying, unless nothing else is left."""
+    bare = [key for key in keys if key in SELF_EXPLAINING and settings[key] != AUTO]
+    shown = [key for key in keys if key in bare or settings[key] != DEFAULTS[key]] or keys
     return ", ".join(
-        settings[key]
-        if key in SELF_EXPLAINING and settings[key] != AUTO
-        else f"{key}={spelled(settings[key])}"
-        for key in given
+        settings[key] if key in bare else f"{key}={spelled(settings[key])}" for key in shown
     )

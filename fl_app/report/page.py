@@ -16,7 +16,7 @@ from fl_app.report.groups import group_runs
 from fl_app.report.plots import clients, curves, layers, participation, predictions, traffic
 from fl_app.report.plots.plot import FORMATS, Plot, paper_style
 from fl_app.report.saving import check_page, plots_folder, save
-from fl_app.report.tables import Table, accuracy_table, cost_table
+from fl_app.report.tables import Table, comparison_tables
 from fl_app.report.text import counted, printable
 from fl_app.runs.result import Run
 
@@ -50,7 +50,7 @@ def write_report(
 def _sections(comparison: Comparison) -> Iterator[tuple[str, Iterable[Part | None]]]:
     groups, rows = comparison.groups, comparison.rows
     if any(group.counted for group in groups):
-        yield "Results", [accuracy_table(rows), cost_table(rows), details.scores_table(groups)]
+        yield "Results", [*comparison_tables(rows), details.scores_table(groups)]
     yield "Learning", curves.learning(groups, comparison.metric, comparison.target)
     yield "Traffic", [*traffic.plots(groups), details.transfer_table(groups)]
     yield "Layers", layers.plots(groups)

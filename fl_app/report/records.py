@@ -117,7 +117,3 @@ class Trial:
         for record in self.rounds:
             ids.update(record.trained, record.excluded, record.failures, record.client_scores)
         return sorted(ids, key=natural_order)
-
-    @property
-    def is_personal(self) -> bool:
-        return self.run.is_partial or bool(self.scores("global_client_accuracy"))

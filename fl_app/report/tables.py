@@ -50,28 +50,23 @@ class Table:
         return table
 
 
-def accuracy_table(rows: Sequence[Row]) -> Table:
+def comparison_tables(rows: Sequence[Row]) -> list[Table]:
+    tables = _accuracy(rows), _cost(rows), _tests(rows)
+    return [table for table in tables if len(table.shown) > 1]
+
+
+def _accuracy(rows: Sequence[Row]) -> Table:
     columns = {
         "Runs": _names(rows),
         "Seeds": [str(row.seeds) for row in rows],
         "Final": [percent(row.final_accuracy, row.final_deviation) for row in rows],
         "Best": [percent(row.best_accuracy, row.best_deviation) for row in rows],
         "Train": [percent(row.train_accuracy, row.train_deviation) for row in rows],
-        "S-W p": [_p(row.shapiro_p) for row in rows],
-        "U": [number(row.mann_whitney_u, "g") for row in rows],
-        "p": [_p(row.mann_whitney_p) for row in rows],
-        "r": [number(row.rank_biserial, "+.2f") for row in rows],
     }
     notes = {
         f"Final and best: {METRICS[rows[0].metric]}.": True,
         "Train: during the last round's local training.": any(row.train_accuracy for row in rows),
         "Mean ± sample deviation.": any(row.seeds > 1 for row in rows),
-        "S-W p: Shapiro-Wilk on the final accuracies.": any(row.shapiro_w for row in rows),
-        "U, p: two-sided Mann-Whitney against the first row; r: rank-biserial effect size, "
-        "positive when better.": any(row.mann_whitney_p for row in rows),
-        "With 3 seeds or fewer on both sides, p cannot fall below 0.1.": any(
-            row.mann_whitney_p and max(row.seeds, rows[0].seeds) <= 3 for row in rows
-        ),
         "Unfinished runs count only where no seed has finished.": any(
             row.unfinished for row in rows
         ),
@@ -79,14 +74,13 @@ def accuracy_table(rows: Sequence[Row]) -> Table:
     return Table("Accuracy (%)", columns, _sentences(notes))
 
 
-def cost_table(rows: Sequence[Row]) -> Table:
+def _cost(rows: Sequence[Row]) -> Table:
     target = f"{100 * (rows[0].target or 0):g}%"
     reductions = [factor(row.reduction if rows[1:] else None) for row in rows]
     columns = {
         "Runs": _names(rows),
         "Up": [size(row.bytes_up) for row in rows],
         "Down": [size(row.bytes_down) for row in rows],
-        "Total": [size(row.bytes_total) for row in rows],
         "Reduction": reductions,
         "Time": [duration(row.seconds) for row in rows],
         f"To {target}": [size(row.bytes_to_target) for row in rows],
@@ -94,11 +88,35 @@ def cost_table(rows: Sequence[Row]) -> Table:
     }
     notes = {
         "Payload bytes of all clients in one run.": True,
-        "Reduction: the first row's total divided by this one's.": set(reductions) != {ABSENT},
+        "Reduction: the first row's bytes, up and down, divided by this row's.": (
+            set(reductions) != {ABSENT}
+        ),
         f"To {target}: bytes up and down until the accuracy first got there, over the seeds that "
         "reached it.": rows[0].target,
     }
     return Table("Cost", columns, _sentences(notes))
+
+
+def _tests(rows: Sequence[Row]) -> Table:
+    columns = {
+        "Runs": _names(rows),
+        "Shapiro-Wilk p": [_p(row.shapiro_p) for row in rows],
+        "Mann-Whitney U": [number(row.mann_whitney_u, "g") for row in rows],
+        "p": [_p(row.mann_whitney_p) for row in rows],
+        "Rank-biserial": [number(row.rank_biserial, "+.2f") for row in rows],
+    }
+    tested = [row for row in rows if row.mann_whitney_p is not None]
+    notes = {
+        "A small Shapiro-Wilk p speaks against a normal distribution.": any(
+            row.shapiro_w for row in rows
+        ),
+        "Mann-Whitney is two-sided, against the first row; a positive rank-biserial effect size "
+        "means better than it.": tested,
+        "With at most 3 seeds a side, p cannot fall below 0.1.": any(
+            max(row.seeds, rows[0].seeds) <= 3 for row in tested
+        ),
+    }
+    return Table("Tests on the final accuracy", columns, _sentences(notes))
 
 
 def _names(rows: Sequence[Row]) -> list[str]:

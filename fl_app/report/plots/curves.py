@@ -54,7 +54,7 @@ def learning(groups: Sequence[Group], metric: str, target: float | None) -> Iter
     yield curves(groups, ROUND, y, "accuracy-by-round", "Accuracy by round", scored)
     caption = "Payload bytes of all clients, added up to the end of each round."
     yield curves(groups, SENT, y, "accuracy-by-bytes", "Accuracy against bytes", caption, target)
-    caption = "Wall time of the rounds as they ran. A simulation has no slow link to wait for."
+    caption = "Wall time of the rounds as they ran; a simulation has no network."
     yield curves(groups, TIME, y, "accuracy-by-time", "Accuracy against time", caption)
     for other in ACCURACIES.keys() - {metric}:
         kind, y = "Test" if other == "accuracy" else "Client", ACCURACIES[other]
@@ -89,7 +89,7 @@ def curves(
     if axes.collections:
         caption += " Means over seeds; a band is ± one sample deviation."
     if len(entries) < len(groups):
-        caption += " Runs without this figure are left out."
+        caption += " Runs that lack these values are left out."
     return finish(figure, name, title, caption)
 
 

@@ -30,7 +30,9 @@ def plots(groups: Sequence[Group]) -> Iterator[Plot]:
 
 
 def _layer(_: Trial, tensor: str) -> str:
-    return tensor.rpartition(".")[0] or tensor
+    """The module's path. A 4-bit layer keeps its weight and its step sizes further down."""
+    module = tensor.rpartition(".")[0] or tensor
+    return module.partition(".parametrizations.")[0].removesuffix(".input_quantizer")
 
 
 def _layer_type(trial: Trial, tensor: str) -> str:
@@ -63,7 +65,7 @@ def _savings(groups: Sequence[Group], row_of: RowOf, kind: str, note: str) -> Pl
 
     labels = [f"{shortened(name, 40)} ({detail})" for name, detail in rows.items()]
     height = 0.7 + max(3, len(rows)) * (0.14 + 0.03 * len(groups))
-    figure = new_figure(height, is_wide=max(map(len, labels)) > 24)
+    figure = new_figure(height, is_wide=max(map(len, labels)) > 26)
     axes = figure.add_subplot(xscale="log", xlabel="Raw size ÷ coded size")
     places, entries = {name: place for place, name in enumerate(rows)}, []
     for index, group in enumerate(groups):

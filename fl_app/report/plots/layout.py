@@ -8,6 +8,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from fl_app.report.groups import Group
@@ -30,7 +31,7 @@ def panels(
     rows = math.ceil(len(titles) / columns)
     columns = math.ceil(len(titles) / rows)
     figure = new_figure(height, is_wide or len(titles) > 1)
-    titles = [wrapped(title, figure.get_figwidth() / columns - 0.5) for title in titles]
+    titles = [wrapped(title, 0.85 * figure.get_figwidth() / columns - 0.3) for title in titles]
     figure.set_figheight(rows * (height + LINE_INCHES * max(t.count("\n") for t in titles)))
     return figure, [
         figure.add_subplot(rows, columns, index, title=title)
@@ -57,16 +58,19 @@ def add_legend(figure: Figure, entries: Sequence[tuple[str, Artist]]) -> None:
     """Below the plot, which grows to make room."""
     width = figure.get_figwidth()
     labels = [wrapped(label, NARROW - 0.6) for label, _ in entries]
-    longest = max(len(line) for label in labels for line in label.split("\n"))
-    columns = max(1, int(width / (longest / LETTERS_AN_INCH + 0.45)))
+    inches = [0.4 + max(map(len, label.split("\n"))) / LETTERS_AN_INCH for label in labels]
+    columns = len(labels) if sum(inches) < width else max(1, int(width / max(inches)))
     rows = math.ceil(len(labels) / columns)
+    has_lines = any(isinstance(one, Line2D) and one.get_linestyle() != "None" for _, one in entries)
     # Labels are set afterwards, because matplotlib drops those that start with an underscore.
     legend = figure.legend(
         [artist for _, artist in entries],
         ["-"] * len(labels),
         loc="outside lower center",
         ncols=math.ceil(len(labels) / rows),
-        handlelength=2.4,
+        handlelength=2.4 if has_lines else 1,
+        handletextpad=0.5,
+        markerscale=1 if has_lines else 1.4,
     )
     for text, label in zip(legend.get_texts(), labels, strict=True):
         text.set_text(label)

@@ -69,7 +69,7 @@ def _by_client(groups: Sequence[Group]) -> Plot:
         axes.set(xlabel="Client", ylabel="Updates")
     if entries:
         add_legend(figure, list(entries.items()))
-    caption = "Each client's updates, in the runs where not all clients counted in every round."
+    caption = "Each client's updates. Runs that used every client in every round are left out."
     return finish(figure, "participation", "Participation", caption, note)
 
 

@@ -19,8 +19,11 @@ FORMATS: dict[str, dict[str, Any]] = {
     "pdf": {"CreationDate": None},
     "svg": {"Date": None},
 }
-# Okabe and Ito's palette, which colour-blind readers can tell apart, with its faint yellow last.
-COLOURS = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#C9BC1F"
+# For colour-blind readers: Okabe and Ito's palette without its faint yellow, then three of Tol's.
+COLOURS = (
+    *("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"),
+    *("#882255", "#999933", "#332288"),
+)
 BLUE, RED, GREEN, PINK, ORANGE, *_ = COLOURS
 GREY = "#BBBBBB"
 MARKERS = "os^DvPX"
@@ -32,13 +35,15 @@ WIDE_RANGING_FONTS = (
 )
 STYLE = {
     "font.size": 7.5,
-    "axes.titlesize": 7.5,
-    "figure.labelsize": 7.5,
+    "axes.titlesize": 7,
+    "axes.titleweight": "bold",
+    "figure.constrained_layout.hspace": 0.06,
+    "figure.constrained_layout.wspace": 0.04,
     "xtick.labelsize": 7,
     "ytick.labelsize": 7,
     "legend.fontsize": 7,
     "legend.frameon": False,
-    "legend.columnspacing": 1.2,
+    "legend.columnspacing": 1.4,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.linewidth": 0.6,
@@ -85,7 +90,7 @@ def look(position: int, **changes: Any) -> dict[str, Any]:
     return {
         "color": COLOURS[position % len(COLOURS)],
         "marker": MARKERS[position % len(MARKERS)],
-        "linestyle": DASHES[position % len(DASHES)],
+        "linestyle": DASHES[(position + position // len(COLOURS)) % len(DASHES)],
         **changes,
     }
 

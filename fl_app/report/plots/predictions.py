@@ -10,48 +10,50 @@ from matplotlib.axes import Axes
 from fl_app.report.evaluations import Evaluation, newest_evaluation, through_the_rounds
 from fl_app.report.groups import Group
 from fl_app.report.plots.clients import class_names
-from fl_app.report.plots.layout import add_legend, first_groups, name_ticks, panels
-from fl_app.report.plots.plot import GREY, Plot, finish, look
+from fl_app.report.plots.layout import MOST_PANELS, add_legend, first_groups, name_ticks, panels
+from fl_app.report.plots.plot import COLOURS, GREY, Plot, finish, look
 from fl_app.report.text import shortened
 
 MOST_WITH_NUMBERS = 12
-MOST_COLOURED = 10
+MOST_IN_A_MATRIX = 2000
+MOST_COLOURED = len(COLOURS)
 # Each embedding takes about a second.
 MOST_ROUNDS, MOST_TIMELINES = 4, 3
 
 
+Test = tuple[Group, Evaluation]
+
+
 def plots(groups: Sequence[Group]) -> Iterator[Plot]:
-    tests = {
-        group.position: test
-        for group in groups
-        if (test := newest_evaluation(group.example.run)) and len(test.labels)
-    }
-    shown, note = first_groups([group for group in groups if group.position in tests])
-    if shown:
-        yield _confusion([(group, tests[group.position]) for group in shown], note)
-    embedded = [g for g in groups if g.position in tests and tests[g.position].can_be_embedded]
-    with_snapshots = [
-        group for group in embedded if any(group.example.run.folder.snapshots.glob("*"))
-    ]
-    shown, note = first_groups([group for group in embedded if group not in with_snapshots])
-    if shown:
-        yield _features([(group, tests[group.position]) for group in shown], "features", 3, note)
-    shown, note = first_groups(with_snapshots, MOST_TIMELINES)
-    for group in shown:
+    tests = [(group, test) for group in groups if (test := newest_evaluation(group.example.run))]
+    matrices = [(group, test) for group, test in tests if 0 < test.classes <= MOST_IN_A_MATRIX]
+    if matrices:
+        yield _confusion(*_first(matrices, MOST_PANELS))
+    stills: list[Test] = []
+    timelines: list[Test] = []
+    for group, test in tests:
+        if test.can_be_embedded:
+            has_snapshots = any(group.example.run.folder.snapshots.glob("*.npz"))
+            (timelines if has_snapshots else stills).append((group, test))
+    if stills:
+        yield _features(*_first(stills, MOST_PANELS), "features", 3)
+    shown, note = _first(timelines, MOST_TIMELINES)
+    for group, _ in shown:
         steps = through_the_rounds(group.example.run, MOST_ROUNDS)
         name = f"features-by-round-{group.position + 1}"
-        yield _features([(group, s) for s in steps if s.can_be_embedded], name, MOST_ROUNDS, note)
+        yield _features([(group, s) for s in steps if s.can_be_embedded], note, name, MOST_ROUNDS)
 
 
-def _titles(tests: Sequence[tuple[Group, Evaluation]]) -> list[str]:
+def _first(tests: Sequence[Test], most: int) -> tuple[Sequence[Test], str]:
+    return tests[:most], first_groups([group for group, _ in tests], most)[1]
+
+
+def _titles(tests: Sequence[Test]) -> list[str]:
     return [f"{group.label}, round {test.round}" for group, test in tests]
 
 
-def _confusion(tests: Sequence[tuple[Group, Evaluation]], note: str) -> Plot:
-    names = [
-        class_names(group.example, int(max(test.labels.max(), test.predictions.max())) + 1)
-        for group, test in tests
-    ]
+def _confusion(tests: Sequence[Test], note: str) -> Plot:
+    names = [class_names(group.example, test.classes) for group, test in tests]
     is_poster = len(tests) == 1 and len(names[0]) > 25
     longest = min(18, max(len(name) for classes in names for name in classes))
     figure, grid = panels(_titles(tests), 6.3 if is_poster else 3.1, 2, is_poster)
@@ -59,7 +61,9 @@ def _confusion(tests: Sequence[tuple[Group, Evaluation]], note: str) -> Plot:
         counts = np.zeros((len(classes), len(classes)), np.float32)
         np.add.at(counts, (test.labels, test.predictions), 1)
         shares = 100 * counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
-        image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=100, interpolation="none")
+        image = axes.imshow(
+            shares, cmap="Blues", vmin=0, vmax=100, aspect="auto", interpolation="none"
+        )
         if len(classes) <= MOST_WITH_NUMBERS:
             for (row, column), share in np.ndenumerate(shares):
                 if share > 0.5:
@@ -87,31 +91,27 @@ def _mistakes(test: Evaluation, classes: Sequence[str]) -> str:
     return listed and f"The commonest mistakes, with their counts: {listed}."
 
 
-def _features(
-    tests: Sequence[tuple[Group, Evaluation]], name: str, columns: int, note: str
-) -> Plot:
+def _features(tests: Sequence[Test], note: str, name: str, columns: int) -> Plot:
     figure, grid = panels(_titles(tests), min(3, 7 / min(columns, len(tests)) + 0.1), columns)
     # By name, so that a class has one look in all panels.
     examples = [
-        np.array(class_names(group.example, int(test.feature_labels.max()) + 1))[
-            test.feature_labels
-        ]
+        np.array(class_names(group.example, test.classes), object)[test.feature_labels].tolist()
         for group, test in tests
     ]
-    counts = Counter(str(label) for labels in examples for label in labels)
+    counts = Counter(label for labels in examples for label in labels)
     commonest = dict(counts.most_common(MOST_COLOURED))
     in_order = [label for label in tests[0][0].example.classes if label in commonest]
     coloured = list(dict.fromkeys([*in_order, *sorted(commonest)]))
     entries: dict[str, Artist] = {}
     for axes, (_, test), labels in zip(grid, tests, examples, strict=True):
-        entries |= _scatter(axes, test, labels.tolist(), coloured)
+        entries |= _scatter(axes, test, labels, coloured)
     add_legend(figure, [(shortened(label, 30), artist) for label, artist in entries.items()])
     return finish(
         figure,
         name,
         "t-SNE of the features",
-        f"What the model's last layer is given for {len(examples[0]):,} test examples. Each panel "
-        "is embedded on its own: clusters mean something, their places and distances do not.",
+        f"What the model's last dense layer is given for {len(examples[0]):,} test examples.",
+        "Each panel is embedded alone: clusters mean something, places and distances do not.",
         f"The {MOST_COLOURED} commonest classes are coloured." if counts.keys() - commonest else "",
         note,
     )
@@ -125,11 +125,11 @@ def _scatter(
 
     perplexity = min(30, (len(labels) - 1) / 3)
     points = TSNE(perplexity=perplexity, max_iter=500, random_state=0).fit_transform(test.features)
-    axes.plot(*points[~np.isin(labels, coloured)].T, ".", color=GREY, markersize=2)
+    axes.plot(*points[[label not in coloured for label in labels]].T, ".", color=GREY, markersize=2)
     axes.set(xticks=[], yticks=[])
     axes.spines[:].set(visible=True, color=GREY)
     dots = {"linestyle": "none", "markersize": 3, "markeredgewidth": 0}
     return {
-        label: axes.plot(*points[np.equal(labels, label)].T, **look(index, **dots))[0]
+        label: axes.plot(*points[[label == own for own in labels]].T, **look(index, **dots))[0]
         for index, label in enumerate(coloured)
     }

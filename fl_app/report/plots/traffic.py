@@ -1,6 +1,7 @@
 """Bytes, and the time that coding them took."""
 
 from collections.abc import Iterator, Sequence
+from itertools import dropwhile
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -23,8 +24,7 @@ def plots(groups: Sequence[Group]) -> Iterator[Plot | None]:
         return
     yield _totals(groups)
     yield _by_round(groups, "up", "What all clients sent in a round.")
-    caption = "What the server sent in a round. Clients that can build the first model get none."
-    yield _by_round(groups, "down", caption)
+    yield _by_round(groups, "down", "What the server sent in a round, from its first payload on.")
     if timed := [group for group in groups if group.example.scores("codec_seconds")]:
         yield _codec_time(timed)
 
@@ -55,7 +55,10 @@ def _totals(groups: Sequence[Group]) -> Plot:
 
 def _by_round(groups: Sequence[Group], direction: str, caption: str) -> Plot | None:
     def read(trial: Trial) -> dict[int, float]:
-        return trial.scores(f"bytes_{direction}")
+        # A free first round would rule out a logarithmic axis.
+        return dict(
+            dropwhile(lambda point: not point[1], trial.scores(f"bytes_{direction}").items())
+        )
 
     y = Quantity(f"Bytes {direction}", read, spell=BYTES)
     title = f"Bytes {direction} by round"
