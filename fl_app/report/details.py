@@ -29,7 +29,9 @@ def scores_table(groups: Sequence[Group]) -> Table | None:
     }
     if len(scores) < 2:
         return None
-    note = "The newest value of each. Clients score the model that they use on held-out examples."
+    note = "The newest value of each."
+    if "Clients" in scores:
+        note += " Clients score the model that they use, on their own held-out examples."
     return Table("All final scores (%)", {"Runs": [group.label for group in groups]} | scores, note)
 
 

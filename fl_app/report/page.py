@@ -73,9 +73,9 @@ def _html(comparison: Comparison, sections: dict[str, list[Part]], folder: str) 
     groups = comparison.groups
     trials = [trial for group in groups for trial in group.trials]
     notable, shared = details.shared_options(groups)
-    runs = counted(len(trials), "run")
+    runs, kinds = counted(len(trials), "run"), counted(len(groups), "configuration")
     return environment.get_template("page.html.jinja").render(
-        title=f"{runs} of {counted(len(groups), 'configuration')}",
+        title=runs if len(groups) == len(trials) else f"{runs} of {kinds}",
         unfinished=sum(not trial.is_finished for trial in trials),
         has_rounds=any(trial.rounds for trial in trials),
         notable=notable,

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from scipy import stats
 
-# Enough for 8 seeds against 8.
+# Enough for 8 seeds against 8, which have 12,870.
 MOST_PERMUTATIONS = 13_000
 
 
