@@ -11,6 +11,7 @@ from fl_app.codecs import entropy
 from fl_app.codecs.base import Codec, Job
 from fl_app.codecs.blocks import Block, plan_blocks
 from fl_app.codecs.container import Piece
+from fl_app.codecs.dtypes import supported_name
 from fl_app.codecs.layout import Array, Arrays, Layout
 from fl_app.codecs.reader import LENGTH, PayloadError, Reader
 from fl_app.codecs.threads import in_parallel
@@ -19,8 +20,8 @@ from fl_app.codecs.threads import in_parallel
 # Shorter lines get it only in models that have few of them.
 SHORT_LINE = 128
 FEW_SHORT_LINES = 2048
-# Pcodec alone leaves a little more than this share of typical float32 weights.
-POOR = 0.8
+# Pcodec alone leaves a little more than this share of typical weights.
+POOR, POOR_BFLOAT16 = 0.8, 0.62
 
 
 class Method(IntEnum):
@@ -76,10 +77,11 @@ def _encode_block(block: Block, arrays: Arrays, reference: Arrays, fewest_lanes:
     held = block.read(reference) if block.kind.has_reference else None
     best: tuple[Method, tuple[Piece, ...]] | None = None
     size = values.nbytes
+    poor = size * (POOR_BFLOAT16 if supported_name(values.dtype) == "bfloat16" else POOR)
     for method, pieces in _candidates(block, values, held, fewest_lanes):
         if (length := sum(map(len, pieces))) < size:
             best, size = (method, pieces), length
-        if held is not None and size < POOR * values.nbytes and not _few_levels(values, held):
+        if held is not None and size < poor and not _few_levels(values, held):
             break
     method, pieces = best or (Method.RAW, (values.tobytes(),))
     return b"".join([LENGTH.pack(size + 1), bytes([method]), *pieces])  # type: ignore[list-item]

@@ -1,4 +1,6 @@
 import multiprocessing
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import ml_dtypes
@@ -11,6 +13,7 @@ from hypothesis import strategies as st
 from fl_app.codecs import PayloadError, decode, get_codec
 from fl_app.codecs.container import frame
 from fl_app.codecs.layout import Layout
+from fl_app.codecs.pairing import warm_up
 from fl_app.errors import InputError
 from tests.samples import assert_identical, random_bits, trained
 
@@ -157,3 +160,23 @@ def test_specs_are_read_as_people_type_them():
 def test_what_is_not_a_state_dict_is_refused(arrays):
     with pytest.raises(TypeError, match=r"mapping|dtype|names"):
         get_codec("pcodec").encode(arrays)
+
+
+def test_a_tall_thin_matrix_has_row_scales_only_where_they_pay():
+    stream = np.random.RandomState(0)
+    start = stream.uniform(1.2, 1.8, (4000, 8)).astype(np.float32)
+    change = stream.laplace(0, 2.0**-13, start.shape)
+    entropy = np.log2(2 * np.e * 2**10)
+    assert bits_a_value((start + change).astype(np.float32), start) < entropy + 0.2
+    # Half of the rows move 8 bits less. That costs a scale for each row, and saves 4 bits a value.
+    change[::2] /= 256
+    assert bits_a_value((start + change).astype(np.float32), start) < entropy - 2
+
+
+def test_cached_kernels_load_without_the_compiler():
+    code = (
+        "import sys; from fl_app.codecs.pairing import warm_up;"
+        "warm_up(['pcodec', 'compact']); sys.exit('numba.np.linalg' in sys.modules)"
+    )
+    warm_up(["pcodec", "compact"])
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

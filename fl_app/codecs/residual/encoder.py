@@ -5,7 +5,14 @@ from numpy import float32, int32
 
 from fl_app.codecs.jit import entry_point, kernel
 from fl_app.codecs.residual.bits import Bytes, Ints, Table, put, put_count, zigzag
-from fl_app.codecs.residual.estimates import estimate_decay, first_scale, fit_lanes, line_scale
+from fl_app.codecs.residual.estimates import (
+    estimate_decay,
+    first_scale,
+    fit_lanes,
+    lane_scales_pay,
+    level_lanes,
+    line_scale,
+)
 from fl_app.codecs.residual.intrinsics import as_bits, bit_length
 from fl_app.codecs.residual.lines import (
     FACTOR_BITS,
@@ -23,6 +30,8 @@ from fl_app.codecs.residual.workspace import Workspace
 
 # With fewer lines or lanes than this, scales and terms for them cost more than they save.
 FEWEST = 8
+# With this many lanes to a line, as in LoRA, lane scales may cost more than they save.
+THIN = 16
 # Lane scales are fitted on about this many lines.
 SAMPLED_LINES = 64
 
@@ -102,8 +111,7 @@ def _analyse(
     lines: int, lanes: int, fewest_searched_lanes: int, work: Workspace
 ) -> tuple[float32, bool, bool]:
     decay = estimate_decay(lines, lanes, work)
-    for i in range(lanes):
-        work.lane_weights[i], work.lane_scales[i] = 1, 0
+    level_lanes(lanes, work)
     slots, searched = np.int64(0), lanes >= max(fewest_searched_lanes, FEWEST)
     for line in range(lines):
         values = line_of(work.values, line, lanes, work)
@@ -122,7 +130,10 @@ def _analyse(
     has_terms = searched and choose_terms(slots, lanes, work)
     if has_terms:
         fit_lanes(lines, lanes, decay, stride, work)
-    return decay, has_terms, True
+    has_scales = lanes < THIN * slots or lane_scales_pay(slots, lanes, work)
+    if not has_scales:
+        level_lanes(lanes, work)
+    return decay, has_terms, bool(has_scales)
 
 
 @kernel

@@ -1,10 +1,12 @@
 """The encoder's estimates of weight decay and of how large each error will be."""
 
+import math
+
 import numpy as np
 from numpy import float32, int32
 
 from fl_app.codecs.jit import estimator, inlined, kernel
-from fl_app.codecs.residual.bits import Ints
+from fl_app.codecs.residual.bits import Ints, zigzag
 from fl_app.codecs.residual.intrinsics import as_bits, as_float, bit_length
 from fl_app.codecs.residual.lines import line_of, predict, usable
 from fl_app.codecs.residual.values import FIRST_LOG_SCALE, LAST_SCALE
@@ -109,3 +111,20 @@ def fit_lanes(lines: int, lanes: int, decay: float32, stride: int, work: Workspa
         size = min(max(size, float32(2.0**-30)), float32(2.0**30))
         work.lane_weights[i] = float32(1) / size
         work.lane_scales[i] = quarter_octaves(size) - quarter_octaves(float32(1))
+
+
+@estimator
+def lane_scales_pay(slots: int, lanes: int, work: Workspace) -> bool:
+    """Whether the fitted scales save more bits than they take, if errors are Laplacian."""
+    sizes, octaves, cost = 0.0, 0.0, 0
+    for i in range(lanes):
+        sizes += 1 / work.lane_weights[i]
+        octaves -= math.log2(work.lane_weights[i])
+        cost += 2 * bit_length(zigzag(np.int64(work.lane_scales[i])) + 1) - 1
+    return slots * (lanes * math.log2(sizes / lanes) - octaves) > cost
+
+
+@kernel
+def level_lanes(lanes: int, work: Workspace) -> None:
+    for i in range(lanes):
+        work.lane_weights[i], work.lane_scales[i] = 1, 0
