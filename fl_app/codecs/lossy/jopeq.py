@@ -6,6 +6,7 @@ noise, and only the noise's variance is matched.
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated
 
 import numpy as np
@@ -52,36 +53,45 @@ class Jopeq(LossyCodec):
         return False
 
     def encode_update(self, update: Update, out: FieldWriter) -> None:
-        flat = update.values.ravel().astype(np.float64)
-        rows = np.pad(flat, (0, -flat.size % self.dim), "edge").reshape(self.dim, -1)
+        # In place throughout: each float64 copy of a large tensor can take gigabytes.
+        flat = update.values.ravel()
+        rows = np.concatenate([flat, flat[-1:].repeat(-flat.size % self.dim)], dtype=np.float64)
+        rows = rows.reshape(self.dim, -1)
         rows -= [[out.scalar(mean)] for mean in rows.mean(axis=1)]
         scale = out.scalar(3 * math.sqrt(np.square(rows).sum() / rows.shape[1]))
         if not scale:
             return
         out.count(key := update.new_key())
-        noisy = rows / scale + self._noise(rows.shape[1], update.chance)
+        rows /= scale
+        rows += self._noise(rows.shape[1], update.chance)
         # As in the authors' code, this rounds along the basis, not to the nearest point.
-        steps = np.linalg.inv(self._basis) @ noisy / self._step + self._dither(key, rows.shape[1])
+        _multiply(self._inverse_basis, rows)
+        rows /= self._step
+        rows += self._dither(key, rows.shape[1])
         reach = 2 ** (self.rate - 1)
-        out.integers(np.clip(np.rint(steps), -reach, reach))
+        out.integers(np.rint(rows, out=rows).clip(-reach, reach, out=rows))
 
     def decode_update(self, shape: Shape, fields: FieldReader) -> Array:
         size = math.prod(shape)
-        rows = np.zeros((self.dim, -(-size // self.dim)))
-        means = [[fields.scalar()] for _ in rows]
+        count = -(-size // self.dim)
+        means = [[fields.scalar()] for _ in range(self.dim)]
         if scale := fields.scalar():
-            dither = self._dither(fields.count(LARGEST_KEY), rows.shape[1])
-            # Column by column, since BLAS rounds differently from CPU to CPU.
-            for along, steps in zip(
-                self._basis.T, fields.integers(rows.shape) - dither, strict=True
-            ):
-                rows += along[:, None] * steps
+            rows = self._dither(fields.count(LARGEST_KEY), count)
+            np.subtract(fields.integers(rows.shape), rows, out=rows)
+            _multiply(self._basis, rows)
             rows *= scale * self._step
-        return np.asarray(rows + means, np.float32).ravel()[:size].reshape(shape)
+        else:
+            rows = np.zeros((self.dim, count))
+        rows += means
+        return rows.astype(np.float32).ravel()[:size].reshape(shape)
 
     @property
     def _basis(self) -> Array:
         return HEXAGONAL[: self.dim, : self.dim]
+
+    @cached_property
+    def _inverse_basis(self) -> Array:
+        return np.linalg.inv(self._basis)
 
     @property
     def _variance(self) -> float:
@@ -97,15 +107,32 @@ class Jopeq(LossyCodec):
 
     def _dither(self, key: int, count: int) -> Array:
         """In steps along the basis."""
-        return (shared_words(key, self.dim * count).reshape(self.dim, count) + 0.5) / 2**32 - 0.5
+        dither = shared_words(key, self.dim * count).reshape(self.dim, count) + 0.5
+        dither /= 2**32
+        dither -= 0.5
+        return dither
+
+    @cached_property
+    def _noise_factor(self) -> Array:
+        """Scales unit noise to the covariance that the dither leaves missing."""
+        dither = self._step**2 / 12 * self._basis @ self._basis.T
+        missing = self._variance * np.eye(self.dim) - dither
+        return np.sqrt(missing / 2) if self.dim == 1 else np.linalg.cholesky(missing)
 
     def _noise(self, count: int, chance: np.random.Generator) -> Array | float:
         if self.epsilon == math.inf:
             return 0.0
-        dither = self._step**2 / 12 * self._basis @ self._basis.T
-        missing = self._variance * np.eye(self.dim) - dither
         if self.dim == 1:
-            return chance.laplace(0, math.sqrt(missing[0, 0] / 2), (1, count))
+            return chance.laplace(0, self._noise_factor[0, 0], (1, count))
         freedom = STUDENT[self.epsilon][1]
-        normal = np.linalg.cholesky(missing) @ chance.standard_normal((2, count))
-        return np.asarray(normal * np.sqrt((freedom - 2) / chance.chisquare(freedom, count)))
+        _multiply(self._noise_factor, noise := chance.standard_normal((2, count)))
+        noise *= np.sqrt((freedom - 2) / chance.chisquare(freedom, count))
+        return noise
+
+
+def _multiply(lower: Array, rows: Array) -> None:
+    """`rows = lower @ rows` for a lower triangle. BLAS would round differently from CPU to CPU."""
+    for row in reversed(range(len(rows))):
+        rows[row] *= lower[row, row]
+        for earlier in range(row):
+            rows[row] += lower[row, earlier] * rows[earlier]

@@ -31,7 +31,8 @@ class Int8(Quantizer):
 
     def encode_update(self, update: Update, out: FieldWriter) -> None:
         step = out.scalar(float(np.abs(update.values).max()) / self.largest_level)
-        out.integers(np.rint(update.values / (step or 1)))
+        update.values /= step or 1
+        out.integers(np.rint(update.values, out=update.values))
 
 
 @dataclass(frozen=True)
@@ -61,12 +62,12 @@ class Qsgd(Quantizer):
 
     def encode_update(self, update: Update, out: FieldWriter) -> None:
         values = update.values.ravel()
-        squares = np.square(values, dtype=np.float64)
-        norms = np.sqrt(np.add.reduceat(squares, np.arange(0, values.size, self.bucket)))
+        starts = np.arange(0, values.size, self.bucket)
+        norms = np.sqrt(np.add.reduceat(np.square(values, dtype=np.float64), starts))
         steps = (norms / self.levels).astype(np.float32)
         out.floats(steps)
-        scaled = values / self._spread(np.where(steps > 0, steps, 1), values.size)
-        out.integers(round_at_random(scaled, update).reshape(update.values.shape))
+        values /= self._spread(np.where(steps > 0, steps, 1), values.size)
+        out.integers(round_at_random(values, update).reshape(update.values.shape))
 
     def decode_update(self, shape: Shape, fields: FieldReader) -> Array:
         size = math.prod(shape)
@@ -92,7 +93,8 @@ class TernGrad(Quantizer):
         # The paper's limit alone would clip a constant update to nothing.
         limit = max(2.5 * values.std(dtype=np.float64), abs(values.mean(dtype=np.float64)))
         step = out.scalar(float(min(limit, np.abs(values).max())))
-        out.integers(round_at_random(np.clip(values / (step or 1), -1, 1), update))
+        values /= step or 1
+        out.integers(round_at_random(values.clip(-1, 1, out=values), update))
 
 
 @dataclass(frozen=True)
@@ -113,8 +115,8 @@ class OneBit(Quantizer):
         out.integers(is_negative, Kind.COUNT)
 
     def decode_update(self, shape: Shape, fields: FieldReader) -> Array:
-        means = np.array([fields.scalar(), fields.scalar()], np.float32)
-        return means.take(fields.integers(shape, Kind.COUNT), mode="clip")
+        positive, negative = np.float32(fields.scalar()), np.float32(fields.scalar())
+        return np.where(fields.integers(shape, Kind.COUNT), negative, positive)
 
 
 @dataclass(frozen=True)
@@ -138,6 +140,8 @@ class Floats(Quantizer):
 
 
 def round_at_random(values: Array, update: Update) -> Array:
-    """Up or down, with the chances that make the mean right."""
-    below = np.floor(values)
-    return np.asarray(below + (update.chance.random(values.shape, np.float32) < values - below))
+    """Up or down, with the chances that make the mean right. Overwrites `values`."""
+    rounded: Array = np.floor(values)
+    values -= rounded
+    rounded += update.chance.random(values.shape, np.float32) < values
+    return rounded

@@ -4,6 +4,7 @@ import math
 from abc import abstractmethod
 from dataclasses import dataclass, field
 from fractions import Fraction
+from functools import lru_cache
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
@@ -137,6 +138,7 @@ class Joined(LossyCodec):
         return self.sparsifier.decode_update(shape, fields, self.quantizer)
 
 
+@lru_cache(maxsize=1024)
 def _share_of(size: int, ratio: float) -> int:
     # In floats, a tenth of 30 would round up to 4.
     return math.ceil(Fraction(repr(ratio)) * size)

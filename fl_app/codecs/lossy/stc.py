@@ -1,6 +1,7 @@
 """Sparse ternary compression: the largest values, each as its sign times their mean size."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from fl_app.codecs.fields import FieldReader, FieldWriter
 from fl_app.codecs.layout import Array
@@ -8,6 +9,8 @@ from fl_app.codecs.lossy.base import LossyCodec, Shape
 from fl_app.codecs.lossy.quantizers import MeanSign
 from fl_app.codecs.lossy.sparsifiers import Ratio, TopK, shown
 from fl_app.codecs.lossy.update import Update
+
+MEAN_SIGN = MeanSign()
 
 
 @dataclass(frozen=True)
@@ -22,10 +25,14 @@ class Stc(LossyCodec):
         return self.shrinks_error
 
     def encode_update(self, update: Update, out: FieldWriter) -> None:
-        TopK(self.ratio).encode_update(update, out, MeanSign())
+        self._largest.encode_update(update, out, MEAN_SIGN)
 
     def decode_update(self, shape: Shape, fields: FieldReader) -> Array:
-        return TopK(self.ratio).decode_update(shape, fields, MeanSign())
+        return self._largest.decode_update(shape, fields, MEAN_SIGN)
+
+    @cached_property
+    def _largest(self) -> TopK:
+        return TopK(self.ratio)
 
 
 @dataclass(frozen=True)
