@@ -19,6 +19,8 @@ VERSION = 1
 DIGEST_SIZE = 16
 CHECKSUM_SIZE = 8
 LONGEST_LAYOUT = 2**24
+# A longer layout counts towards the decoder's limit: parsed, each of its bytes can take this many.
+SHORT_LAYOUT, LAYOUT_GROWTH = 2**20, 32
 
 
 def frame(spec: str, layout: Layout, reference: Reference | None, body: Iterable[Piece]) -> bytes:
@@ -77,12 +79,13 @@ class Frame:
         body = Reader(reader.take(max(len(reader.rest) - DIGEST_SIZE, 0)))
         return cls(spec, packed_layout, body, bytes(reader.take(DIGEST_SIZE)))
 
-    def layout(self, reference: Reference | None) -> Layout:
+    def layout(self, reference: Reference | None, max_bytes: int) -> Layout:
         if reference and not self.packed_layout:
             return reference.layout
+        longest = min(SHORT_LAYOUT + max_bytes // LAYOUT_GROWTH, LONGEST_LAYOUT)
         try:
-            if not 0 <= zstandard.frame_content_size(self.packed_layout) <= LONGEST_LAYOUT:
-                raise ValueError("it is too long")
+            if not 0 <= zstandard.frame_content_size(self.packed_layout) <= longest:
+                raise ValueError(f"it is longer than {longest} bytes")
             decompressor = zstandard.ZstdDecompressor(dict_data=_dictionary(reference))
             return Layout.parse(decompressor.decompress(self.packed_layout))
         except (ValueError, zstandard.ZstdError) as error:

@@ -39,15 +39,18 @@ def _decode_frame(frame: Frame, held: Reference | None, max_bytes: int | None) -
         codec = get_codec(frame.spec)
     except InputError as error:
         raise PayloadError(f"this release cannot decode the payload: {error}") from None
-    layout = frame.layout(held)
     if max_bytes is None:
         max_bytes = SIZE_ALLOWANCE + 4 * (
             len(frame.body.rest) + (held.layout.nbytes if held else 0)
         )
+    layout = frame.layout(held, max_bytes)
     if layout.nbytes > max_bytes:
         raise PayloadError(
             f"the payload would decode to {layout.nbytes} bytes, past max_bytes={max_bytes}"
         )
-    arrays = codec.decode_body(layout, frame.body, held.matched(layout) if held else {})
+    try:
+        arrays = codec.decode_body(layout, frame.body, held.matched(layout) if held else {})
+    except MemoryError:
+        raise PayloadError(f"there is too little memory to decode {layout.nbytes} bytes") from None
     frame.body.finish()
     return arrays

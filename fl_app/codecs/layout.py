@@ -2,17 +2,17 @@
 
 import json
 import math
+import re
 from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import repeat
 from operator import attrgetter
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
 import xxhash
 from numpy.typing import NDArray
-from pydantic import Field, TypeAdapter
 
 from fl_app.codecs.dtypes import DTYPE_NAMES, dtype_named, supported_name
 
@@ -20,7 +20,9 @@ Array = NDArray[Any]
 Arrays = Mapping[str, Array]
 Tensor = tuple[str, np.dtype[Any], tuple[int, ...]]
 
-_Shape = Annotated[tuple[Annotated[int, Field(ge=0, lt=2**63)], ...], Field(max_length=32)]
+# Checked before parsing, which would take gigabytes for a long list of the wrong things.
+_ROW = rb'\["(?:[^"\\]++|\\.)*+","\w{1,16}",\[(?:\d{1,19}(?:,\d{1,19}){0,31})?\]\]'
+_TEXT = re.compile(rb"\[(?:%s(?:,%s)*+)?\]" % (_ROW, _ROW))
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,19 +55,21 @@ class Layout:
         return _interned(*zip(*(row for row in self.tensors if row[0] in names), strict=True))
 
     @staticmethod
+    @lru_cache(maxsize=4)
     def parse(text: bytes) -> "Layout":
         """The inverse of `text`. Raises ValueError."""
-        rows = TypeAdapter(list[tuple[str, str, _Shape]]).validate_json(text, strict=True)
-        if len({name for name, _, _ in rows}) < len(rows):
+        if not _TEXT.fullmatch(text):
+            raise ValueError("it is not a list of names, dtypes and shapes")
+        rows = json.loads(text.decode())
+        if len({name.encode() for name, _, _ in rows}) < len(rows):
             raise ValueError("a tensor's name is repeated")
         if unknown := {dtype for _, dtype, _ in rows}.difference(DTYPE_NAMES):
             raise ValueError(f"unknown dtype {unknown.pop()!r}")
         # NumPy refuses such shapes even for arrays with no values.
         if any(math.prod(side or 1 for side in shape) >= 2**58 for _, _, shape in rows):
             raise ValueError("a shape is too large")
-        return _interned(
-            *zip(*[(name, dtype_named(dtype), shape) for name, dtype, shape in rows], strict=True)
-        )
+        tensors = ((name, dtype_named(dtype), tuple(shape)) for name, dtype, shape in rows)
+        return _interned(*zip(*tensors, strict=True))
 
 
 @lru_cache(maxsize=16)
