@@ -53,9 +53,13 @@ class Shares:
         if clients not in self._partitions:
             self._partitions[clients] = self._partition(clients)
         share = self._partitions[clients][client % clients]
-        if not evaluates:
-            return share, share[:0]
-        return data.set_aside(share, HELD_OUT_SHARE, random_stream(config.seed, "held out", client))
+        stream = random_stream(config.seed, "held out", client)
+        parts = data.set_aside(share, HELD_OUT_SHARE, stream) if evaluates else (share, share[:0])
+        # Taken out last, so that clients have nearly the same examples under every algorithm.
+        training, held_out = (part[~np.isin(part, self.validation)] for part in parts)
+        if not len(training):
+            raise InputError(f"the validation split leaves client {client} no example; use fewer")
+        return training, held_out
 
     def as_seen_by(self, client: int) -> Dataset:
         """Under feature shift, each client's camera has its own contrast and colour cast."""
@@ -72,7 +76,7 @@ class Shares:
         return random_stream(self._config.seed, "subset").permutation(self._data.train)
 
     def _partition(self, clients: int) -> list[Indices]:
-        free, wanted = len(self._data.train) - len(self.validation), self._config.train_examples
+        free, wanted = len(self._data.train), self._config.train_examples
         if wanted and wanted > free:
             raise InputError(f"train-examples is {wanted}, but there are only {free}")
         pool = np.sort(self._shuffled[: wanted or free])

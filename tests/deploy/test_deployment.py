@@ -14,10 +14,13 @@ from flwr.proto import control_pb2, fleet_pb2, message_pb2
 from flwr.supercore.primitives.asymmetric import generate_key_pairs, public_key_to_bytes
 from sklearn.datasets import load_digits
 
+from fl_app import federation as api
+from fl_app.checkpoints import read_tensors
 from fl_app.deploy import certificates, uplink
 from fl_app.deploy.folder import FederationFolder
 from fl_app.deploy.invite import Invite, trusting
 from fl_app.quiet import QUIET
+from fl_app.runs.models import model_sha256
 from tests.app.test_resume import run_here
 from tests.deploy.harness import SCRIPTS, Federation, free_port, wait_for
 
@@ -40,6 +43,32 @@ def test_devices_train_the_same_model_as_a_simulation_and_nothing_calls_out(fede
     assert summary["model_sha256"] == simulated["model_sha256"]
     assert federation.rounds("demo")[0]["bytes_down"] == 0
     assert set((federation.folder / "hosts").read_text().split()) <= {"127.0.0.1", "::1"}
+
+
+def test_personal_models_on_devices_equal_simulated_ones_and_are_exported(federation, tmp_path):
+    options = {"algorithm": "ditto", "personalization-layers": "head", "codec": "stc", "rounds": 2}
+    options |= {"clients": 2, "model": "mlp-small"}
+    export = (
+        "export",
+        "--state-dir",
+        federation.folder / "b" / "state",
+        "--out",
+        tmp_path / "own.safetensors",
+    )
+    assert federation.start("export", "pressflower", *export).wait() == 2
+    run = api.Federation(dir=federation.folder / "fed").train(out=tmp_path / "real", **options)
+    assert run.summary["model_sha256"] == run_here(tmp_path / "run", options)["model_sha256"]
+    assert federation.start("export", "pressflower", *export).wait() == 0
+    simulated = read_tensors(tmp_path / "run" / "personal" / "1.safetensors")
+    assert model_sha256(read_tensors(tmp_path / "own.safetensors")) == model_sha256(simulated)
+
+
+def test_fedbuff_and_fedpns_run_on_devices(federation):
+    options = "--clients 2 --model mlp --codec compact --algorithm"
+    summary = federation.train("async", f"{options} fedbuff --rounds 8 --client-eval-every 3")
+    assert min(summary["accuracy"], summary["client_accuracy"]) > 0.7 and not summary["resyncs"]
+    assert any(record["staleness"] != [0] for record in federation.rounds("async"))
+    assert federation.train("pns", f"{options} fedpns --rounds 3")["accuracy"] > 0.7
 
 
 def test_flwr_run_works_against_the_server_and_so_does_a_stock_supernode(federation):
