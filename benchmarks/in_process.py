@@ -25,7 +25,7 @@ from flwr.superlink.grid import InMemoryGrid
 
 from fl_app import client_app, server_app
 from fl_app.config import RunConfig
-from fl_app.launch.simulation import DEFAULT_CLIENTS
+from fl_app.launch.job import DEFAULT_CLIENTS
 
 
 class InProcessGrid(InMemoryGrid):

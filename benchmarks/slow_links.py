@@ -11,14 +11,15 @@ from pathlib import Path
 from statistics import fmean
 
 import psutil
-import tomli_w
 
+from benchmarks.local_flower import write_app
 from benchmarks.namespaces import SERVER_ADDRESS, Network, network
 from benchmarks.tables import print_header, print_row
 from fl_app.config import RunConfig
 from fl_app.deploy.folder import FederationFolder
 from fl_app.launch.guard import guarded
 from fl_app.quiet import quiet_variables
+from fl_app.waiting import wait_until
 from fl_app.workdir import PACKAGES_ROOT
 
 # The last two of 30 partitions: 2,000 examples each.
@@ -72,18 +73,9 @@ class Trial(ExitStack):
             command = "flower-supernode", "--superlink", address, "--port", 9100 + number
             trust = "--root-certificates", keys.authority
             self.clients.append(self.start(place, *command, *trust, "--node-config", node))
-        components = {f"{role}app": f"stock_app:{role}" for role in ("server", "client")}
         table = RunConfig.parse(self.options).table()
-        app = {"publisher": "stock", "components": components, "config": table}
-        pyproject = {
-            "project": {"name": "stock", "version": "1.0.0"},
-            "tool": {"flwr": {"app": app}},
-        }
-        for name in "app", "run":
-            (self.folder / name).mkdir()
-        (self.folder / "app/pyproject.toml").write_text(tomli_w.dumps(pyproject))
-        source = Path(__file__).with_name("stock_app.py")
-        (self.folder / "app" / source.name).write_bytes(source.read_bytes())
+        write_app(self.folder / "app", Path(__file__).with_name("stock_app.py"), table)
+        (self.folder / "run").mkdir()
         self.start(self.net.server, "flwr", "run", "app")
 
     def rounds(self) -> list[dict[str, float]]:
@@ -99,11 +91,8 @@ class Trial(ExitStack):
 
 
 def wait_for(is_done: Callable[[], object], seconds: float) -> None:
-    deadline = time.monotonic() + seconds
-    while not is_done():
-        if time.monotonic() > deadline:
-            raise TimeoutError
-        time.sleep(0.02)
+    if not wait_until(is_done, seconds, pause=0.02):
+        raise TimeoutError
 
 
 def measure(megabits: float, codec: str, options: dict[str, object], limit: float) -> list[object]:

@@ -27,8 +27,8 @@ FREE_ON_RESUME = {
     *("dataset", "data-dir", "clients", "weights"),
     *("device", "gpu-share", "video-cache", "eval-every", "snapshot-every"),
 }
-# Not options: a launcher's way to tell the ServerApp where to report, and of several runs.
-LAUNCHER_KEY, QUEUE_KEY = "launcher", "queue"
+# Not an option: a launcher's way to tell the ServerApp where to report.
+LAUNCHER_KEY = "launcher"
 # These have a meaning only where another option has this value.
 NEEDS = {
     "alpha": ("partition", "dirichlet"),
@@ -157,7 +157,7 @@ class RunConfig(BaseModel):
     @classmethod
     def parse(cls, options: Mapping[str, object]) -> Self:
         """Check options under their public names, or raise InputError."""
-        options = {k: value for k, value in options.items() if k not in (LAUNCHER_KEY, QUEUE_KEY)}
+        options = {key: value for key, value in options.items() if key != LAUNCHER_KEY}
         check_option_names(options)
         try:
             return cls.model_validate(options)

@@ -1,5 +1,6 @@
 """The Python interface. The command line is a thin skin on it."""
 
+import inspect
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -148,4 +149,5 @@ def _plain(value: Any) -> Any:
             "clients build the model in other processes, so pass a function that is defined at "
             "the top of a module of its own, or 'file.py:function'"
         )
-    return f"{module}:{name}"
+    # By its file, unless it is in a package: it may lie beside a script, on no import path.
+    return f"{module if '.' in module else inspect.getfile(value)}:{name}"

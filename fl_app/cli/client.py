@@ -4,14 +4,13 @@ import stat
 from argparse import Namespace
 from contextlib import suppress
 
-from filelock import FileLock, Timeout
-
 from fl_app.cli.output import log_notices
 from fl_app.deploy.device import Device
 from fl_app.deploy.invite import Invite
 from fl_app.errors import InputError
 from fl_app.notices import notify
 from fl_app.tasks.site import Site, absolute_source, check_own_data
+from fl_app.waiting import holding
 from fl_app.workdir import user_path
 
 
@@ -35,8 +34,6 @@ def client(options: Namespace) -> None:
     }
     node_config = {key: value for key, value in settings.items() if value is not None}
     state.mkdir(mode=0o700, parents=True, exist_ok=True)
-    try:
-        with FileLock(state / "client.lock", timeout=2):
-            Device(invite, node_config, state / "pressflower-apps").run()
-    except Timeout:
-        raise InputError(f"another client is running with the state folder {state}") from None
+    is_taken = f"another client is running with the state folder {state}"
+    with holding(state / "client.lock", 2, is_taken):
+        Device(invite, node_config, state / "pressflower-apps").run()

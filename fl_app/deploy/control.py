@@ -2,8 +2,7 @@
 
 import contextlib
 import hashlib
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import httpx
 from flwr.common.constant import Status
@@ -21,6 +20,7 @@ from fl_app.errors import InputError, RunError, first_few
 from fl_app.runs import RunFolder
 from fl_app.runs.events import Follower, Record, Report
 from fl_app.tasks.site import absolute_source
+from fl_app.waiting import wait_until
 from fl_app.workdir import user_path
 
 # Longer than a device pauses between two tries to connect.
@@ -64,7 +64,7 @@ def train(
                 f"the run needs {needed or config.min_updates} device(s), and {len(invited)} are "
                 "invited; see `pressflower invite`"
             )
-        if not _wait(lambda: not _open_runs(api), 5):
+        if not wait_until(lambda: not _open_runs(api), 5):
             raise InputError("the server is busy with another run; stop that, or let it finish")
         bundle = build_bundle(config.model)
         if not needed or config.resume:
@@ -78,7 +78,7 @@ def train(
             summary = follower.follow(report, lambda: run in _open_runs(api))
         finally:
             with contextlib.suppress(httpx.HTTPError):
-                if not _wait(lambda: run not in _open_runs(api), 5):
+                if not wait_until(lambda: run not in _open_runs(api), 5):
                     api.StopRun(control.StopRunRequest(run_id=run))
     if summary is None:
         raise RunError(
@@ -96,11 +96,4 @@ def _open_runs(api: ControlHttpClient) -> set[int]:
 def _wait_for_latecomers(api: ControlHttpClient, invited: set[str], report: Report) -> None:
     if missing := sorted(invited - online_devices(api)):
         report("notice", f"waiting up to {LATECOMER_SECONDS} s for {first_few(missing)}")
-        _wait(lambda: invited <= online_devices(api), LATECOMER_SECONDS)
-
-
-def _wait(is_done: Callable[[], bool], seconds: float) -> bool:
-    deadline = time.monotonic() + seconds
-    while not (done := is_done()) and time.monotonic() < deadline:
-        time.sleep(0.1)
-    return done
+        wait_until(lambda: invited <= online_devices(api), LATECOMER_SECONDS)

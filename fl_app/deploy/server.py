@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import uvicorn
-from filelock import FileLock, Timeout
 
 from fl_app.deploy.folder import FederationFolder
 from fl_app.deploy.gateway import Gateway
@@ -23,6 +22,7 @@ from fl_app.files import read_toml
 from fl_app.launch.guard import guarded
 from fl_app.notices import notify
 from fl_app.quiet import LOOPBACK
+from fl_app.waiting import holding
 
 DEFAULT_PORT = 8443
 ANYWHERE = "0.0.0.0", "::"
@@ -34,10 +34,7 @@ def serve(folder: FederationFolder, host: str | None, port: int | None) -> None:
     host = check_host(host or earlier.get("host", LOOPBACK))
     port = port or earlier.get("port", DEFAULT_PORT)
     folder.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-    try:
-        held = FileLock(folder.path / "server.lock").acquire(timeout=2)
-    except Timeout:
-        raise InputError(f"a server is running in {folder.path} already") from None
+    held = holding(folder.path / "server.lock", 2, f"a server is running in {folder.path} already")
     with held, _listen(host, port) as public, socket.create_server((LOOPBACK, 0)) as control:
         public_host = socket.gethostname() if host in ANYWHERE else host
         folder.make_keys([public_host, LOOPBACK, "localhost"])

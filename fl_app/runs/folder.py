@@ -13,13 +13,13 @@ from typing import Any
 
 import numpy as np
 import tomli_w
-from filelock import FileLock, Timeout
 
 from fl_app.codecs import Arrays
 from fl_app.config import RunConfig
 from fl_app.errors import InputError
 from fl_app.files import DRAFTS, read_toml, replacing
 from fl_app.runs.models import model_sha256, save_model
+from fl_app.waiting import holding
 from fl_app.workdir import user_path
 
 FORMAT = 1
@@ -76,13 +76,10 @@ class RunFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """One process at a time writes a run. One that was just stopped may take a moment."""
+        """One process at a time writes a run."""
         self.create()
-        try:
-            held = FileLock(self.checkpoint.with_name("lock")).acquire(LOCK_SECONDS)
-        except Timeout:
-            raise InputError(f"the run in {self.path} is still going on") from None
-        with held:
+        is_taken = f"the run in {self.path} is still going on"
+        with holding(self.checkpoint.with_name("lock"), LOCK_SECONDS, is_taken):
             yield
 
     def read_config(self) -> RunConfig:

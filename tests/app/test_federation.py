@@ -10,7 +10,6 @@ import pytest
 
 from benchmarks.in_process import run_in_process
 from fl_app.codecs import get_codec
-from fl_app.config import RunConfig
 from fl_app.errors import InputError, RunError
 from fl_app.federation import Federation
 from fl_app.launch import simulation
@@ -70,8 +69,8 @@ def test_train_takes_python_values_and_leaves_the_callers_generators_alone(tmp_p
 def test_a_comparison_starts_ray_once_and_goes_on(tmp_path, monkeypatch):
     options = {"model": "mlp-small", "clients": 3, "rounds": 2}
     federation, out = Federation(**options), tmp_path / "both"
-    starts, start = [], simulation.local_flower
-    monkeypatch.setattr(simulation, "local_flower", lambda: starts.append(1) or start())
+    starts, start = [], simulation.sandbox
+    monkeypatch.setattr(simulation, "sandbox", lambda: starts.append(1) or start())
     # A run that was cut short, and that goes on.
     run_here(out / "none-seed1", options | {"codec": "none", "seed": 1, "rounds": 1})
     for _ in range(2):
@@ -140,9 +139,3 @@ def test_a_models_files_are_found_although_this_process_has_imported_them(tmp_pa
     del sys.modules["own_nets"]
     assert sorted(model_files("own_nets:build")) == ["own_layers.py", "own_nets.py"]
     assert sorted(model_files("own_nets.py:build")) == ["own_layers.py", "own_nets.py"]
-
-
-def test_gpus_are_shared_out_by_ray(monkeypatch):
-    monkeypatch.setattr(simulation, "usable_cores", lambda: 16)
-    resources = simulation.federation_config(RunConfig.parse({"clients": 4}), 0.25).split()
-    assert {"client-resources-num-gpus=0.25", "init-args-num-cpus=4"} <= set(resources)

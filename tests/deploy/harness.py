@@ -8,28 +8,20 @@ import socket
 import subprocess
 import sysconfig
 import threading
-import time
 from pathlib import Path
 
 import psutil
 
+from benchmarks.local_flower import free_port
 from fl_app.quiet import QUIET
+from fl_app.waiting import wait_until
 from tests.app.test_simulate import NETWORK_WATCH
 
 SCRIPTS = Path(sysconfig.get_path("scripts"))
 
 
 def wait_for(condition, seconds=180):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.1)
-    return result
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    assert wait_until(condition, seconds), "timed out"
 
 
 class Federation(contextlib.AbstractContextManager):

@@ -14,6 +14,7 @@ from flwr.proto import control_pb2, fleet_pb2, message_pb2
 from flwr.supercore.primitives.asymmetric import generate_key_pairs, public_key_to_bytes
 from sklearn.datasets import load_digits
 
+from benchmarks.local_flower import free_port
 from fl_app import federation as api
 from fl_app.checkpoints import read_tensors
 from fl_app.deploy import certificates, uplink
@@ -22,7 +23,7 @@ from fl_app.deploy.invite import Invite, trusting
 from fl_app.quiet import QUIET
 from fl_app.runs.models import model_sha256
 from tests.app.test_resume import run_here
-from tests.deploy.harness import SCRIPTS, Federation, free_port, wait_for
+from tests.deploy.harness import SCRIPTS, Federation, wait_for
 
 CHECKOUT = Path(__file__).parents[2]
 

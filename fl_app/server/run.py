@@ -1,0 +1,89 @@
+"""One run, from meeting its clients to its summary."""
+
+from contextlib import ExitStack, suppress
+
+from flwr.serverapp import Grid
+
+from fl_app.codecs import Arrays
+from fl_app.codecs.layout import layout_of
+from fl_app.conditions import DelayingGrid
+from fl_app.config import RunConfig
+from fl_app.errors import InputError
+from fl_app.notices import notify
+from fl_app.runs import RunFolder
+from fl_app.runs.events import Record, Report, describe
+from fl_app.server.state import RunState, earlier_state
+from fl_app.server.survey import count_simulated, survey
+from fl_app.server.training import Training
+from fl_app.tasks.brief import Brief
+from fl_app.tasks.task import Task
+from fl_app.wire import CodecGrid
+from fl_app.wire.wrapper import is_simulation
+
+
+def run(grid: Grid, config: RunConfig, report: Report, tell_options: bool = False) -> Record:
+    """With `tell_options`, the nodes need no run config, and can serve one run after another."""
+    options = config.model_dump_json(by_alias=True, exclude_defaults=True) if tell_options else "{}"
+    folder = RunFolder(config.out)
+    with ExitStack() as stack:
+        # A new run leaves no folder behind until it has passed its checks.
+        if is_old := folder.is_resumed_by(config):
+            stack.enter_context(folder.locked())
+        earlier = earlier_state(config, folder)
+        task, wire, state = _meet_clients(grid, config, options, folder, earlier and earlier[0])
+        weights = task.starting_weights()
+        if earlier:
+            _check_same_model(earlier[1], weights)
+            earlier[0].check_continued_by(state)
+            state, weights = earlier
+            notify(f"resuming after round {state.round}")
+        if not is_old:
+            stack.enter_context(folder.locked())
+            folder.check_unused()
+        try:
+            return Training(task, wire, folder, state).run(weights, report)
+        except Exception as error:
+            with suppress(OSError):  # The cause may be a full disk.
+                folder.write_error(describe(error))
+            raise
+
+
+def _meet_clients(
+    grid: Grid, config: RunConfig, options: str, folder: RunFolder, earlier: RunState | None
+) -> tuple[Task, CodecGrid, RunState]:
+    is_simulated, clients, brief = is_simulation(grid), 0, Brief()
+    if not is_simulated:
+        config.check_suits_devices()
+    if earlier:
+        clients, brief = earlier.clients, earlier.brief
+    elif not is_simulated:
+        clients, brief = survey(grid, config)
+    task = Task(config, brief=brief)
+    wire = CodecGrid(
+        DelayingGrid(grid) if config.slow_share else grid,
+        config.codec,
+        config.downlink,
+        error_feedback=config.error_feedback,
+        exact=task.exact_tensors(),
+        seed=config.seed,
+        folder=folder.wire,
+        start=earlier.wire if earlier else None,
+    )
+    of_today = {"options": options, "weights_digest": (digest := task.weights_digest())}
+    wire.brief(brief.model_copy(update=of_today).model_dump_json(exclude_defaults=True))
+    if is_simulated:
+        clients = count_simulated(wire, config)
+    task.check(clients if is_simulated else brief.partitions * task.has_test_set)
+    state = RunState(
+        is_simulated=is_simulated,
+        clients=clients,
+        brief=brief,
+        fingerprint=task.data.fingerprint() if task.has_test_set else None,
+        weights_digest=digest,
+    )
+    return task, wire, state
+
+
+def _check_same_model(stored: Arrays, built: Arrays) -> None:
+    if layout_of(stored).tensors != layout_of(built).tensors:
+        raise InputError("the model's tensors are not those that the run started with")
