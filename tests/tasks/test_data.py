@@ -8,7 +8,8 @@ from PIL import Image
 
 from fl_app.config import RunConfig
 from fl_app.errors import InputError
-from fl_app.tasks.data import load_dataset, partitions
+from fl_app.files import read_text, read_toml
+from fl_app.tasks.data import Dataset, load_dataset, partitions
 
 SMALL = RunConfig.parse({"image-size": 4})
 
@@ -24,6 +25,31 @@ def class_folders(root, classes=("cat", "dog"), count=5):
             save_image(root / name / f"{index}.png", (100 * label, index, 0))
 
 
+def labels_file(*labels):
+    return struct.pack(">2i", 2049, len(labels)) + bytes(labels)
+
+
+def test_a_named_set_needs_no_writable_cache(tmp_path, monkeypatch):
+    expected = load_dataset("digits").fingerprint()
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "file"))
+    assert load_dataset("digits").fingerprint() == expected
+
+
+def test_pixels_scale_as_they_would_in_float64():
+    pixels = np.arange(256, dtype=np.uint8).reshape(-1, 1, 1, 1)
+    data = Dataset.build(pixels, np.arange(256) % 2, ["a", "b"])
+    assert (data.batch(data.everything)[0] == ((pixels - 127.5) / 127.5).astype("f4")).all()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_settings_load_as_windows_saves_them(tmp_path, encoding):
+    (path := tmp_path / "config.toml").write_bytes('dataset = "Café"\r\n'.encode(encoding))
+    assert read_toml(path) == {"dataset": "Café"}
+    with pytest.raises(InputError, match="too large"):
+        read_text(path, 8)
+
+
 def test_digits_has_a_fixed_split_by_class():
     data = load_dataset("digits")
     assert (len(data.train), len(data.test), data.input_shape) == (1438, 359, (1, 8, 8))
@@ -35,18 +61,21 @@ def test_digits_has_a_fixed_split_by_class():
 @pytest.mark.parametrize(
     ("name", "folder"), [("mnist", "MNIST"), ("fashion-mnist", "FashionMNIST")]
 )
-def test_idx_sets_load_through_torchvision(tmp_path, name, folder):
+def test_idx_sets_load_through_torchvision_until_cached(tmp_path, monkeypatch, name, folder):
     raw = tmp_path / folder / "raw"
     raw.mkdir(parents=True)
     for split, count in ("train", 6), ("t10k", 4):
         images = struct.pack(">4i", 2051, count, 28, 28) + b"\xff" * count * 784
         (raw / f"{split}-images-idx3-ubyte").write_bytes(images)
-        labels = struct.pack(">2i", 2049, count) + bytes(range(count))
-        (raw / f"{split}-labels-idx1-ubyte").write_bytes(labels)
+        (raw / f"{split}-labels-idx1-ubyte").write_bytes(labels_file(*range(count)))
     data = load_dataset(name, str(tmp_path))
     inputs, labels = data.batch(data.test)
     assert inputs.shape == (4, 1, 28, 28) and (inputs == 1).all()
     assert labels.tolist() == [0, 1, 2, 3] and len(data.classes) == 10
+    (raw / "t10k-labels-idx1-ubyte").write_bytes(labels_file(3, 2, 1, 0))
+    assert load_dataset(name, str(tmp_path)).labels[-4:].tolist() == [3, 2, 1, 0]
+    monkeypatch.setattr(f"torchvision.datasets.{folder}", None)
+    assert load_dataset(name, str(tmp_path)).labels[-4:].tolist() == [3, 2, 1, 0]
 
 
 def test_cifar10_loads_through_torchvision(tmp_path, monkeypatch):
@@ -119,6 +148,17 @@ def test_an_unreadable_image_is_named(tmp_path, length):
     broken = tmp_path / "dog" / "3.png"
     broken.write_bytes(broken.read_bytes()[:length][:50])
     with pytest.raises(InputError, match=r"1 image.*dog/3\.png"):
+        load_dataset(str(tmp_path))
+
+
+def test_unreadable_images_can_be_skipped(tmp_path, caplog):
+    class_folders(tmp_path)
+    (tmp_path / "cat" / "1.png").write_text("junk")
+    (tmp_path / "cat" / "link.png").symlink_to("nowhere")
+    data = load_dataset(str(tmp_path), config=RunConfig.parse({"skip-unreadable": True}))
+    assert data.inputs[:, 1, 0, 0].tolist() == [0, 2, 3, 4, 0, 1, 2, 3, 4]
+    assert data.labels.tolist() == [0] * 4 + [1] * 5 and "2 image(s) of 11" in caplog.text
+    with pytest.raises(InputError, match=r"cat/1\.png.*link\.png.*skip-unreadable"):
         load_dataset(str(tmp_path))
 
 
@@ -214,3 +254,11 @@ def test_dirichlet_grows_more_skewed_as_alpha_falls():
 @pytest.mark.parametrize(("clients", "alpha"), [(1000, 0.5), (300, 1e-9), (1, 1)])
 def test_dirichlet_leaves_no_client_empty(clients, alpha):
     assert len(deal(partitions.dirichlet, clients, alpha)) == clients
+
+
+def test_mixed_has_iid_clients_and_then_clients_of_one_class():
+    shares = partitions.mixed(LABELS, 50, np.random.RandomState(0), 0.2)
+    classes = [set(LABELS[share]) for share in shares]
+    assert min(map(len, classes[:10])) > 5 and classes[10:] == [{n % 10} for n in range(40)]
+    assert 16 <= min(map(len, shares)) <= max(map(len, shares)) == 20
+    assert np.bincount(np.concatenate(shares)).max() == 1

@@ -10,11 +10,11 @@ from fl_app.tasks.models.resnet3d import i3d, slowfast, slowonly
 
 
 def tiny3d(num_classes: int) -> nn.Module:
-    layers: Layers = []
+    # Without this the light of a clip sways the running statistics, and so the test accuracy.
+    layers: Layers = [("standardize", nn.GroupNorm(1, 3, affine=False))]
     channels = 3
-    for number, (width, stride) in enumerate(
-        [(16, (1, 2, 2)), (16, (2, 2, 2)), (32, (2, 2, 2))], 1
-    ):
+    for number, width in enumerate((16, 16, 32), 1):
+        stride = 1 if number == 1 else 2, 2, 2
         layers += [
             (f"conv{number}", nn.Conv3d(channels, width, 3, stride, padding=1, bias=False)),
             (f"norm{number}", nn.BatchNorm3d(width)),

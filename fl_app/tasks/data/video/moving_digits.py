@@ -28,7 +28,7 @@ DIRECTIONS = {
     **{"up-left": (-1, -1), "up": (-1, 0), "up-right": (-1, 1), "left": (0, -1)},
     **{"right": (0, 1), "down-left": (1, -1), "down": (1, 0), "down-right": (1, 1)},
 }
-SUBJECTS, TAKES = 50, 3
+SUBJECTS, TAKES = 50, 4
 FRAMES, SIDE, RATE = 16, 32, 25
 CLIPS = ClipShape(8, 1, 28)
 

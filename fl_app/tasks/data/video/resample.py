@@ -19,37 +19,44 @@ def resample(
     offset: Floats,
     gain: Floats,
     clip: Floats,
-    row: Floats,
+    rows: Floats,
     columns: NDArray[np.uint32],
     shares: Floats,
 ) -> None:
-    """From (T, C, H, W) to (C, T, size, size), bilinearly. Too few frames are looped.
+    """From (T, 3, H, W) to (3, T, size, size), bilinearly. Too few frames are looped.
 
-    The last three are scratch space: `row` for `width` + 1 numbers, the others for `size`.
+    The last three are scratch space: `rows` of (3, `width` + 1), and the others of `size`.
     """
-    channels, length, size, _ = clip.shape
+    _, length, size, _ = clip.shape
     for x in range(size):
         columns[x], shares[x] = _tap(size - 1 - x if is_mirrored else x, width, size)
-    row[width] = 0
-    for channel in range(channels):
-        shift, scale = offset[channel], gain[channel]
-        for time in range(length):
-            plane = frames[time % len(frames), channel]
-            for y in range(size):
-                line, share = _tap(y, height, size)
-                upper = plane[top + line, left : left + width]
-                lower = plane[top + min(line + 1, height - 1), left : left + width]
+    red, green, blue = rows[0], rows[1], rows[2]
+    red[width] = green[width] = blue[width] = 0
+    for time in range(length):
+        frame = frames[time % len(frames)]
+        for y in range(size):
+            line, down = _tap(y, height, size)
+            for channel in range(3):
+                upper = frame[channel, top + line, left : left + width]
+                lower = frame[channel, top + min(line + 1, height - 1), left : left + width]
+                row, shift, scale = rows[channel], offset[channel], gain[channel]
                 for x in range(width):
-                    above = np.float32(upper[x])
-                    row[x] = (above + share * (np.float32(lower[x]) - above) - shift) * scale
-                out = clip[channel, time, y]
-                if width == size and not is_mirrored:
-                    for x in range(size):
-                        out[x] = row[x]
-                else:
-                    for x in range(size):
-                        first = row[columns[x]]
-                        out[x] = first + shares[x] * (row[columns[x] + np.uint32(1)] - first)
+                    row[x] = (
+                        _mix(np.float32(upper[x]), np.float32(lower[x]), down) - shift
+                    ) * scale
+            # This loop does not vectorize, so the channels at least share its look-ups.
+            out_red, out_green, out_blue = clip[0, time, y], clip[1, time, y], clip[2, time, y]
+            for x in range(size):
+                before, across = np.uint64(columns[x]), shares[x]
+                after = before + np.uint64(1)
+                out_red[x] = _mix(red[before], red[after], across)
+                out_green[x] = _mix(green[before], green[after], across)
+                out_blue[x] = _mix(blue[before], blue[after], across)
+
+
+@inlined
+def _mix(first: np.float32, second: np.float32, share: np.float32) -> np.float32:
+    return first + share * (second - first)
 
 
 @inlined

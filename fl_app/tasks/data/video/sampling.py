@@ -53,5 +53,5 @@ def render(
     from fl_app.tasks.data.video.resample import resample
 
     size = clip.shape[-1]
-    scratch = np.empty(cut.width + 1, "f4"), np.empty(size, "u4"), np.empty(size, "f4")
+    scratch = np.empty((3, cut.width + 1), "f4"), np.empty(size, "u4"), np.empty(size, "f4")
     resample(frames, *cut[1:], offset, gain, clip, *scratch)
