@@ -110,7 +110,7 @@ class RunConfig(BaseModel):
         None, "pull of ditto's personal model towards the global one; auto is 0.5", ge=0
     )
     personalization_layers: str | None = option(
-        None, "layers that stay on each client, such as head or layer4.*,fc; auto is none"
+        None, "layers that stay on each client, such as head or layer4,fc; auto is none"
     )
     finetune_epochs: int = option(0, "passes that make a client's own model, never sent", ge=0)
     codec: str = option(

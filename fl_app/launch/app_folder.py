@@ -1,4 +1,4 @@
-"""The Flower app that a launcher submits."""
+"""The Flower app's pyproject, and the other lists of run options that are made from RunConfig."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -6,9 +6,10 @@ from typing import Any
 
 import tomli_w
 
-from fl_app.config import RunConfig
+from fl_app.config import OPTIONS, RunConfig
 
 CONFIG_TABLE = "[tool.flwr.app.config]\n"
+TABLE_RULE = "| --- | --- | --- |\n"
 COMPONENTS = {"serverapp": "fl_app.server_app:app", "clientapp": "fl_app.client_app:app"}
 
 
@@ -24,6 +25,17 @@ def with_current_options(pyproject: str) -> str:
     return head + CONFIG_TABLE + tomli_w.dumps(RunConfig().table())
 
 
+def with_current_rows(page: str) -> str:
+    """The table at the end of docs/options.md."""
+    rows = (
+        f"| `{key}` | `{str(default).lower()}` | {OPTIONS[key].description} |\n"
+        for key, default in RunConfig().table().items()
+    )
+    return page.partition(TABLE_RULE)[0] + TABLE_RULE + "".join(rows)
+
+
+GENERATED = {"pyproject.toml": with_current_options, "docs/options.md": with_current_rows}
+
 if __name__ == "__main__":
-    path = Path("pyproject.toml")
-    path.write_text(with_current_options(path.read_text()))
+    for name, rewrite in GENERATED.items():
+        Path(name).write_text(rewrite(Path(name).read_text()))

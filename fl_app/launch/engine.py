@@ -4,6 +4,7 @@
 """
 
 import importlib
+import logging
 import os
 import sys
 import threading
@@ -35,7 +36,9 @@ def simulate(job: Job, report: Report) -> Record:
     loading = threading.Thread(target=importlib.import_module, args=["fl_app.server.run"])
     loading.start()
     if not has_ray_cluster():
-        ray.init(num_cpus=workers_for(configs[0]), include_dashboard=False, logging_level="WARNING")
+        ray.init(
+            num_cpus=workers_for(configs[0]), include_dashboard=False, logging_level=logging.WARNING
+        )
     loading.join()
     from fl_app.server.run import run
 

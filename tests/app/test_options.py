@@ -7,7 +7,7 @@ import pytest
 from fl_app.cli.main import main
 from fl_app.config import RunConfig
 from fl_app.errors import InputError
-from fl_app.launch.app_folder import with_current_options
+from fl_app.launch.app_folder import GENERATED
 
 
 @pytest.fixture(autouse=True)
@@ -89,6 +89,7 @@ def test_run_config_values_of_the_wrong_type_are_refused():
         RunConfig.parse({"rounds": True})
 
 
-def test_pyproject_declares_todays_options():
-    text = (Path(__file__).parents[2] / "pyproject.toml").read_text()
-    assert text == with_current_options(text), "run `make run-config`"
+@pytest.mark.parametrize("name", GENERATED)
+def test_pyproject_and_the_docs_list_todays_options(name):
+    text = (Path(__file__).parents[2] / name).read_text()
+    assert text == GENERATED[name](text), "run `make run-config`"

@@ -1,0 +1,1 @@
+"""Everything that a user calls, timed: python -m benchmarks.product"""

@@ -1,0 +1,48 @@
+"""A whole simulation through each interface, beside the same work in stock Flower."""
+
+import argparse
+import json
+from functools import partial
+from pathlib import Path
+from statistics import median
+
+from benchmarks.product.launching import flags, flwr_run, pressflower, seconds, stock_run
+from benchmarks.tables import print_header, print_row
+from fl_app.federation import Federation
+from fl_app.runs.result import Run
+from fl_app.workdir import PACKAGES_ROOT
+
+WORK = {"clients": 30, "fraction": 0.33, "rounds": 20, "batch-size": 32, "lr": 0.01}
+
+
+def run(arguments: argparse.Namespace, scratch: Path) -> None:
+    work = WORK | {"data-dir": arguments.data_dir, "dataset": "mnist"}
+
+    def quickstart(out: Path) -> None:
+        stock_run(Path(__file__).with_name("quickstart_app.py"), work, out, "round 20: accuracy")
+
+    def command(out: Path, codec: str) -> None:
+        pressflower("simulate", *flags(work | {"codec": codec, "out": out}))
+
+    def by_flwr(out: Path) -> None:
+        pairs = (f"{key}={json.dumps(value)}" for key, value in (work | {"out": str(out)}).items())
+        flwr_run(PACKAGES_ROOT, 30, out.with_suffix(".log"), "--run-config", " ".join(pairs))
+        assert Run(out).summary
+
+    ways = {
+        "Flower's quickstart, `flwr run`": quickstart,
+        **{
+            f"`simulate`, `{codec}`": partial(command, codec=codec)
+            for codec in ("none", "pcodec", "compact")
+        },
+        "`Federation.train`, `pcodec`": lambda out: Federation(quiet=True).train(out=out, **work),
+        "`flwr run`, `pcodec`": by_flwr,
+    }
+    times: dict[str, list[float]] = {name: [] for name in ways}
+    for turn in range(arguments.repeats):
+        for place, (name, way) in enumerate(ways.items()):
+            times[name].append(seconds(partial(way, scratch / f"run{turn}-{place}")))
+    stock, plain, *_ = map(median, times.values())
+    print_header("Run", "Seconds", "Against the quickstart", "Against `none`")
+    for name, taken in times.items():
+        print_row(name, f"{median(taken):.1f}", median(taken) / stock, median(taken) / plain)
