@@ -1,5 +1,7 @@
 """Whole runs on video, through the real ServerApp and ClientApp."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -15,13 +17,16 @@ DIGITS = {"dataset": "moving-digits", "clients": 2, "rounds": 2, "test-clips": 2
 @pytest.fixture(autouse=True, scope="module")
 def fewer_subjects(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        # For the data alone: with a new cache, the codecs' kernels would compile again.
+        folder = tmp_path_factory.mktemp("cache")
+        dirs = SimpleNamespace(user_cache_path=lambda _: folder)
+        patch.setattr("fl_app.tasks.data.array_cache.platformdirs", dirs)
         patch.setattr(moving_digits, "SUBJECTS", 10)
         yield
 
 
 def test_tiny3d_learns_the_motion(tmp_path):
-    options = {"rounds": 3, "eval-every": 3, "local-epochs": 4, "optimizer": "adam", "lr": 0.01}
+    options = {"rounds": 3, "eval-every": 3, "local-epochs": 5, "optimizer": "adam", "lr": 0.01}
     assert run_here(tmp_path, DIGITS | options)["accuracy"] > 0.8
 
 

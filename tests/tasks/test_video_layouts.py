@@ -103,6 +103,24 @@ def test_a_doubtful_list_is_refused(tmp_path, text, message):
         load(tmp_path)
 
 
+def test_a_spreadsheets_error_does_not_become_a_class(tmp_path):
+    films(tmp_path, "x.avi", "y.avi", "z.avi")
+    write(tmp_path / "train.csv", "x.avi,#N/A\ny.avi,1\nz.avi,2")
+    with pytest.raises(InputError, match=r"line 1 of .* has the label '#N/A'"):
+        load(tmp_path)
+
+
+def test_a_data_set_in_two_forms_is_read_once(tmp_path):
+    films(tmp_path, "videos/a/x.avi", "videos/b/y.avi")
+    for clip in "a/x", "b/y":
+        extract(tmp_path / "rawframes" / clip, name="{}0.png")
+    data = load(tmp_path)
+    assert named(data, data.everything) == [("x.avi", "a"), ("y.avi", "b")]
+    films(tmp_path, "samples/z.avi")
+    with pytest.raises(InputError, match="both in videos/ and beside it"):
+        load(tmp_path)
+
+
 def test_extracted_frames_follow_their_lists_in_natural_order(tmp_path):
     for clip in "wave/x", "clap/y", "clap/z":
         extract(tmp_path / "rawframes" / clip, 11, "{}.png")
@@ -146,8 +164,8 @@ def test_egogesture_is_cut_into_gestures_and_split_by_subject(tmp_path, as_frame
     assert data.test.tolist() == [2] and data.groups.tolist() == [0, 0, 1]
     assert check_own_data(str(tmp_path)) == "3 examples of 2 class(es)"
     table = tmp_path / "labels-final-revised1/subject03/Scene1/Group2.csv"
-    for row, message in ("5,20,30", "frames 20-30 .it has no frames"), ("5,1", "line 2 of"):
-        write(table, f"12,3,6\n{row}")
+    for row, message in ("5,20,30", "frames 20-30 .it has no frames"), ("n/a,1,4", "line 1 of"):
+        write(table, f"{row}\n12,3,6")
         with pytest.raises(InputError, match=message):
             load(tmp_path)
 

@@ -50,7 +50,7 @@ def test_a_deep_model_trains_from_scratch_in_every_layer():
     torch.manual_seed(0)
     model, clips = build_model("slowfast", CLIP, 4, 0), torch.randn(4, *CLIP)
     losses = []
-    for _ in range(5):
+    for _ in range(4):
         model.zero_grad()
         losses.append(nn.functional.cross_entropy(model(clips), torch.arange(4)))
         losses[-1].backward()

@@ -4,7 +4,7 @@ from fl_app.errors import InputError, first_few
 from fl_app.notices import warn
 from fl_app.tasks.data.listing import TEST_NAMES, TRAIN_NAMES, class_name, visible
 from fl_app.tasks.data.video.catalogue import Catalogue, Example, Video
-from fl_app.tasks.data.video.contents import LIST_FOLDER, SPLIT_NAMES, Contents
+from fl_app.tasks.data.video.contents import LIST_FOLDER, SPLIT_NAMES, WRAPPER, Contents
 from fl_app.tasks.data.video.subjects import PERSON, subject_of
 
 Folders = dict[str, tuple[str, ...]]
@@ -19,6 +19,9 @@ def from_class_folders(contents: Contents, clips: list[str]) -> Catalogue:
         )
     if loose := [clip for clip in clips if clip not in labels]:
         warn(f"{len(loose)} clip(s) are in no class folder, and left out: {first_few(loose)}")
+    for clip, label in labels.items():
+        if WRAPPER.fullmatch(label) and label not in contents.parts(clip)[-2:]:
+            raise InputError(f"{root} has clips both in {label}/ and beside it; name one folder")
     _warn_of_empty_folders(contents, clips)
     train, test = (
         next((name for name in names if name in sides.values()), "")

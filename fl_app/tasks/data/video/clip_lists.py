@@ -8,7 +8,7 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from fl_app.errors import InputError, first_few
-from fl_app.tasks.data.listing import VIDEO_SUFFIXES, is_video
+from fl_app.tasks.data.listing import VIDEO_SUFFIXES, class_name, is_video
 from fl_app.tasks.data.video.rows import DELIMITERS, column_of, lines_of, readings, whole_number
 
 LABEL_TITLES = "label", "class", "tag"
@@ -79,7 +79,7 @@ def _row(where: str, line: str, index: ClipIndex, folder: str, column: int | Non
             others = cells[place + 1 :] if column is None else cells[column : column + 1]
             if len(others) > 1 and (len(others) > 2 or whole_number(others[0]) is None):
                 raise InputError(f"{where} has several labels; name one column 'label' in a header")
-            label = others[-1] if others else ""
+            label = class_name(" ".join(others[-1].split())) if others else ""
             number = whole_number(label)
             return Row(where, line, clip, (label or None) if number is None else str(number))
     return None

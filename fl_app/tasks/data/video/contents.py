@@ -71,14 +71,14 @@ class Contents:
 
     def clips(self) -> list[str]:
         """Video files, and the folders of frames that do not repeat one."""
-        if not self.is_mostly_videos:
-            folders = [folder for folder in self.image_counts if folder != str(self.root)]
+        folders = [folder for folder in self.image_counts if folder != str(self.root)]
+        if 2 * len(self.videos) <= len(folders):
             return [*filter(self.is_in_a_class, self.videos), *folders]
         tops = {self.parts(video)[0] for video in self.videos}
         stems = {os.path.splitext(video)[0] for video in self.videos}
         return self.videos + [
             folder
-            for folder in self.image_counts
+            for folder in folders
             if self.looks_like_frames(folder) and folder not in stems
             if (top := self.parts(folder)[0]) in tops or not any(map(self.is_wrapper, [top, *tops]))
         ]

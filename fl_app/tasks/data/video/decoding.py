@@ -98,7 +98,7 @@ def _decoded(packets: Iterator["av.Packet[av.VideoStream]"]) -> Iterator[av.Vide
         count += 1
         try:
             yield from packet.decode()
-        except av.InvalidDataError:
+        except av.FFmpegError:
             damaged += 1
     if damaged > max(DAMAGED_PACKETS, count * DAMAGED_SHARE):
         raise ValueError(f"{damaged} of its {count - 1} packets are damaged")

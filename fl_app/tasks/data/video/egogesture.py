@@ -13,6 +13,8 @@ VALIDATION_SUBJECTS = {1, 7, 12, 13, 24, 29, 33, 34, 35, 37}
 TEST_SUBJECTS = {2, 9, 11, 14, 18, 19, 28, 31, 41, 47}
 RECORDING = re.compile(r"/subject(\d+)/scene(\d+)/(?:color/)?rgb(\d+)(?:\.\w+)?$", re.I)
 LABELS = re.compile(r"/subject(\d+)/scene(\d+)/group(\d+)\.csv$", re.I)
+# Tells a faulty row from a title.
+NUMBER_CELL = re.compile(r'(^|[,;\t])\s*"?\d+"?\s*([,;\t]|$)|^\d+ \d')
 COLUMNS = ("class", "label", "gesture"), ("start", "begin"), ("end", "stop")
 # Subject, scene and recording.
 Key = tuple[int, ...]
@@ -34,9 +36,6 @@ def from_egogesture(contents: Contents, lists: list[str]) -> Catalogue | None:
     # A device may hold any of the subjects, with the labels of all.
     present = {key[0] for key in recordings}
     subjects = present - VALIDATION_SUBJECTS or present
-    unlabelled = [it for key, it in recordings.items() if key[0] in subjects and key not in tables]
-    if unlabelled:
-        warn(f"{len(unlabelled)} recording(s) have no labels: {first_few(unlabelled)}")
     examples, missing = [], []
     for key in sorted(key for key in tables if key[0] in subjects):
         for where, (label, first, last) in _gestures(tables[key]):
@@ -47,6 +46,11 @@ def from_egogesture(contents: Contents, lists: list[str]) -> Catalogue | None:
             else:
                 video = Video(recordings[key], max(0, first - 1), last)
                 examples.append(Example(video, str(label), key[0] in TEST_SUBJECTS, str(key[0])))
+    used = {example.video.path for example in examples}
+    if idle := [
+        path for key, path in recordings.items() if key[0] in subjects and path not in used
+    ]:
+        warn(f"{len(idle)} recording(s) have no labels, and are left out: {first_few(idle)}")
     return Catalogue(examples, sorted({example.label for example in examples}, key=int), missing)
 
 
@@ -71,6 +75,5 @@ def _gestures(path: str) -> Iterator[tuple[str, list[int]]]:
                 yield where, numbers
                 break
         else:
-            is_remark = line.startswith("#") or not (has_begun or line.lstrip('",;')[0].isdigit())
-            if not is_remark:
+            if (has_begun and not line.startswith("#")) or NUMBER_CELL.search(line):
                 raise InputError(f"{where} must be class,start,end in whole numbers: {line[:80]!r}")

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from fl_app.config import RunConfig
 from fl_app.errors import InputError
+from fl_app.notices import notify
 from fl_app.tasks.data.video.catalogue import Catalogue
 from fl_app.tasks.data.video.class_folders import from_class_folders
 from fl_app.tasks.data.video.clip_shape import (
@@ -34,11 +35,15 @@ def find_videos(root: Path, config: RunConfig, is_video: bool | None = None) -> 
     catalogue = from_lists(contents, clips, lists, config.split)
     if not catalogue and config.split != 1:
         raise InputError(f"split is {config.split}, but {root} has no lists for such a split")
-    catalogue = (
-        catalogue
-        or from_egogesture(contents, [*lists[0], *lists[1]])
-        or from_class_folders(contents, clips)
-    )
-    names = (os.path.basename(example.video.path) for example in catalogue.examples)
-    catalogue.flips = catalogue.flips or all(map(has_benchmark_name, names))
+    if catalogue := catalogue or from_egogesture(contents, [*lists[0], *lists[1]]):
+        catalogue.flips |= _is_hmdb_or_ucf(catalogue)
+        return catalogue
+    catalogue = from_class_folders(contents, clips)
+    catalogue.flips = _is_hmdb_or_ucf(catalogue)
+    if catalogue.flips and not any(example.is_test for example in catalogue.examples):
+        notify(f"there are no split files in or beside {root}, so this is not the published split")
     return catalogue
+
+
+def _is_hmdb_or_ucf(catalogue: Catalogue) -> bool:
+    return all(has_benchmark_name(os.path.basename(it.video.path)) for it in catalogue.examples)

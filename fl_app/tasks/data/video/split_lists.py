@@ -26,7 +26,7 @@ def from_lists(
     contents: Contents, clips: list[str], places: Sequence[list[str]], split: int
 ) -> Catalogue | None:
     """From the first of the `places` with lists that name any of the clips."""
-    index, (folders, _) = ClipIndex(clips), read_folders(contents, clips)
+    index = ClipIndex(clips)
     for lists in places:
         hmdb = _hmdb_rows(lists, index, split)
         is_hmdb = any(row.clip for row, _ in hmdb)
@@ -34,7 +34,7 @@ def from_lists(
         if listed := {row.clip for row, _ in rows if row.clip}:
             if unlisted := [clip for clip in clips if clip not in listed]:
                 warn(f"{len(unlisted)} clip(s) are in no list, and left out: {first_few(unlisted)}")
-            catalogue = _catalogue(contents, _used(rows) if is_hmdb else rows, folders)
+            catalogue = _catalogue(contents, _used(rows) if is_hmdb else rows)
             catalogue.flips = is_hmdb
             return catalogue
         if rows or hmdb:
@@ -84,24 +84,45 @@ def _listed_rows(lists: list[str], index: ClipIndex, split: int, has_videos: boo
     return rows
 
 
-def _catalogue(contents: Contents, rows: Sides, folders: dict[str, str]) -> Catalogue:
-    pairs = {(row.label, folders.get(row.clip)) for row, _ in rows if row.clip and row.label}
-    # Folders name the classes if they match the labels one to one.
-    names = {label: folder for label, folder in pairs if folder}
-    use_folders = len(pairs) == len({*names.values()})
+def _catalogue(contents: Contents, rows: Sides) -> Catalogue:
+    found = [(row.clip, row, is_test) for row, is_test in rows if row.clip]
+    pairs = {(clip, row.label) for clip, row, _ in found if row.label}
+    folders = _folders_that_match(contents, [clip for clip, _, _ in found], pairs)
+    if not folders:
+        _check_labels([row for _, row, _ in found])
     examples: dict[str, Example] = {}
-    for row, is_test in rows:
-        if not row.clip:
-            continue
-        if not (label := folders.get(row.clip) if use_folders else row.label):
-            raise InputError(f"{row.where} gives no label")
-        example = Example(
-            Video(row.clip), label, is_test, subject_of(contents.parts(row.clip), label)
-        )
-        if examples.setdefault(row.clip, example) != example:
+    for clip, row, is_test in found:
+        label = folders.get(clip) or str(row.label)
+        example = Example(Video(clip), label, is_test, subject_of(contents.parts(clip), label))
+        if examples.setdefault(clip, example) != example:
             raise InputError(f"{row.where} repeats a clip with another label or side of the split")
-    labels = sorted({label for label, _ in pairs}, key=natural_key)
-    classes = [names[label] for label in labels] if use_folders else labels
-    classes += sorted({example.label for example in examples.values()} - {*classes})
+    # Classes keep the order of the lists' numbers.
+    ranks = {examples[clip].label: label for clip, label in pairs}
+    names = {example.label for example in examples.values()}
+    classes = sorted(names, key=lambda name: natural_key(ranks.get(name, name)))
     missing = [f"{row.line} ({row.where}; no such clip)" for row, _ in rows if not row.clip]
     return Catalogue(list(examples.values()), classes, missing)
+
+
+def _folders_that_match(
+    contents: Contents, clips: list[str], pairs: set[tuple[str, str]]
+) -> dict[str, str]:
+    """Each clip's class folder, if those and the labels go one to one."""
+    parents = {
+        clip: class_name(Path(clip).parent.name) for clip in clips if contents.is_in_a_class(clip)
+    }
+    for folders in read_folders(contents, clips)[0], parents:
+        matches = {(folders.get(clip), label) for clip, label in pairs}
+        is_one_to_one = len(matches) == len(dict(matches)) == len({label for _, label in pairs})
+        if is_one_to_one and folders.keys() == set(clips):
+            return folders
+    return {}
+
+
+def _check_labels(rows: list[Row]) -> None:
+    are_numbers = 2 * sum(str(row.label).isdecimal() for row in rows) > len(rows)
+    for row in rows:
+        if not row.label:
+            raise InputError(f"{row.where} gives no label")
+        if are_numbers and not row.label.isdecimal():
+            raise InputError(f"{row.where} has the label {row.label!r}, where others are numbers")
