@@ -86,7 +86,7 @@ def _listed_rows(lists: list[str], index: ClipIndex, split: int, has_videos: boo
 
 def _catalogue(contents: Contents, rows: Sides) -> Catalogue:
     found = [(row.clip, row, is_test) for row, is_test in rows if row.clip]
-    pairs = {(clip, row.label) for clip, row, _ in found if row.label}
+    pairs = {(clip, str(row.label)) for clip, row, _ in found if row.label}
     folders = _folders_that_match(contents, [clip for clip, _, _ in found], pairs)
     if not folders:
         _check_labels([row for _, row, _ in found])
@@ -97,9 +97,9 @@ def _catalogue(contents: Contents, rows: Sides) -> Catalogue:
         if examples.setdefault(clip, example) != example:
             raise InputError(f"{row.where} repeats a clip with another label or side of the split")
     # Classes keep the order of the lists' numbers.
-    ranks = {examples[clip].label: label for clip, label in pairs}
-    names = {example.label for example in examples.values()}
-    classes = sorted(names, key=lambda name: natural_key(ranks.get(name, name)))
+    ranks = {it.label: it.label for it in examples.values()}
+    ranks |= {examples[clip].label: label for clip, label in pairs}
+    classes = sorted(ranks, key=lambda name: natural_key(ranks[name]))
     missing = [f"{row.line} ({row.where}; no such clip)" for row, _ in rows if not row.clip]
     return Catalogue(list(examples.values()), classes, missing)
 
