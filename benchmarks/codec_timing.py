@@ -87,24 +87,30 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _cost(coder: Coder, weights: Weights) -> Cost:
-    pieces, encoding, encoder_memory = _watched(partial(coder.encode, weights))
-    decoded, decoding, decoder_memory = _watched(partial(coder.decode, pieces))
-    if not (isinstance(coder, Ours) and coder.codec.is_lossy):
+    nbytes = raw_bytes(weights)
+    is_lossy = isinstance(coder, Ours) and coder.codec.is_lossy
+    # A virtual machine can take longer to hand out new pages than lossless coders take to code.
+    watched = partial(_watched, turns=1 if is_lossy else 2, is_large=nbytes >= min(SIZES.values()))
+    pieces, encoding, encoder_memory = watched(partial(coder.encode, weights))
+    decoded, decoding, decoder_memory = watched(partial(coder.decode, pieces))
+    if not is_lossy:
         check_exact(decoded, weights)
     memory = max(encoder_memory, decoder_memory)
-    return Cost(raw_bytes(weights), sum(map(len, pieces)), encoding + decoding, memory)
+    return Cost(nbytes, sum(map(len, pieces)), encoding + decoding, memory)
 
 
-def _watched(call: Callable[[], Any]) -> tuple[Any, float, int]:
-    """The result, the best time, and the first call's peak memory."""
-    ctypes.CDLL(None).malloc_trim(0)  # Or memory freed earlier would be reused unseen.
-    Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
-    before, memory, times = resident_bytes("VmRSS"), 0, []
-    while sum(times) < SECONDS:
-        started = time.perf_counter()
+def _watched(call: Callable[[], Any], turns: int, is_large: bool) -> tuple[Any, float, int]:
+    """The result, the best time, and the peak memory of a large model's call."""
+    times, memory = [], 0
+    while len(times) < turns or sum(times) < SECONDS:
+        result = None
+        if is_large:
+            ctypes.CDLL(None).malloc_trim(0)  # Or only the smaller sizes would reuse freed memory.
+            Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
+        before, started = resident_bytes("VmRSS"), time.perf_counter()
         result = call()
         times.append(time.perf_counter() - started)
-        memory = memory or resident_bytes("VmHWM") - before
+        memory = max(memory, resident_bytes("VmHWM") - before)
     return result, min(times), memory
 
 
