@@ -61,8 +61,9 @@ class InProcessGrid(InMemoryGrid):
         del self.contexts[node]
 
     def pull_messages(self, message_ids: Iterable[str]) -> Iterable[Message]:
+        asked = {message.metadata.dst_node_id for message in self.state.message_ins_store.values()}
         for node, context in reversed(self.contexts.items()):
-            for request in self.state.get_message_ins(node, limit=1):
+            for request in self.state.get_message_ins(node, limit=1) if node in asked else ():
                 if reply := self.answer(request, context):
                     reply.metadata.__dict__["_message_id"] = uuid.uuid4().hex
                     self.state.store_message_res(reply)

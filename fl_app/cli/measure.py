@@ -4,8 +4,8 @@ from argparse import Namespace
 
 from rich.filesize import decimal
 
-from fl_app.cli.output import console
 from fl_app.measure import Row, Subject, chosen_codecs
+from fl_app.runs.display import console
 
 TITLES = "bytes", "ratio", "error", "encode MB/s", "decode MB/s"
 WITH_REFERENCE = (
