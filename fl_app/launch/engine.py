@@ -1,4 +1,4 @@
-"""The process of a simulation: Flower's engine on Ray, and the server's side of each run.
+"""The process of a simulation: Flower's Ray backend, and the server's side of each run.
 
 `flwr run` would put a SuperLink and two more processes before it, which cost seconds.
 """
@@ -6,22 +6,20 @@
 import importlib
 import logging
 import os
+import pkgutil
 import sys
 import threading
-import traceback
+from functools import partial
 from pathlib import Path
-from queue import SimpleQueue
 
 import ray
-from flwr.app import Context
-from flwr.serverapp import Grid, ServerApp
-from flwr.simulation.run_simulation import _run_simulation
-from flwr.supercore.telemetry import EventType
+from flwr.server.superlink.fleet.vce.backend.raybackend import RayBackend
 
 from fl_app.config import RunConfig
 from fl_app.errors import InputError, RunError
 from fl_app.launch.app_folder import COMPONENTS
 from fl_app.launch.job import Job, has_ray_cluster, workers_for
+from fl_app.launch.nodes import WorkerNodes
 from fl_app.notices import warn
 from fl_app.runs import RunFolder
 from fl_app.runs.events import Record, Report, reporting_to
@@ -53,6 +51,7 @@ def simulate(job: Job, report: Report) -> Record:
             run(grid, config, report, tell_options=True)
         except RunError as error:  # One that diverges does not stop the rest.
             warn(f"the run in {config.out} failed: {error}")
+        grid.drop_requests()
     return {}
 
 
@@ -77,31 +76,12 @@ def _write_output_to(folder: RunFolder) -> None:
             os.dup2(log.fileno(), stream.fileno())
 
 
-def _start_nodes(config: RunConfig, gpu_share: float) -> Grid:
-    """The nodes last as long as this process."""
-    grids, app = SimpleQueue[Grid](), ServerApp()
+def _start_nodes(config: RunConfig, gpu_share: float) -> WorkerNodes:
     cpus = config.threads if has_ray_cluster() else 1
-
-    @app.main()
-    def hand_over(grid: Grid, context: Context) -> None:
-        grids.put(grid)
-        threading.Event().wait()
-
-    def serve() -> None:
-        try:
-            _run_simulation(
-                config.clients or 1,
-                EventType.PYTHON_API_RUN_SIMULATION_LEAVE,
-                server_app=app,
-                client_app_attr=COMPONENTS["clientapp"],
-                backend_config={"client_resources": {"num_cpus": cpus, "num_gpus": gpu_share}},
-            )
-        except Exception:
-            traceback.print_exc()
-        os._exit(1)
-
-    threading.Thread(target=serve, daemon=True).start()
-    return grids.get()
+    backend = RayBackend({"client_resources": {"num_cpus": cpus, "num_gpus": gpu_share}})
+    # By name, so that the app is imported once in each worker and not pickled for each message.
+    backend.build(partial(pkgutil.resolve_name, COMPONENTS["clientapp"]))
+    return WorkerNodes(backend, config.clients or 1)
 
 
 if __name__ == "__main__":
