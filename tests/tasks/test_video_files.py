@@ -163,12 +163,15 @@ def test_only_training_clips_are_mirrored_and_only_if_that_is_on(tmp_path, name,
         assert set(clips[:, 0, 0, 0, 0] > 0) == expected
 
 
-@pytest.mark.parametrize(("height", "width", "is_mirrored"), [(9, 14, 0), (12, 12, 0), (1, 1, 1)])
+@pytest.mark.parametrize(
+    ("height", "width", "is_mirrored"), [(9, 14, 0), (12, 12, 0), (1, 1, 0), (13, 10, 1)]
+)
 def test_a_crop_is_resized_as_torch_does_it(height, width, is_mirrored):
     frames = np.random.RandomState(0).randint(256, size=(2, 3, 16, 20), dtype=np.uint8)
     clip, cut = np.empty((3, 2, 12, 12), "f4"), Cut(0, 2, 5, height, width, bool(is_mirrored))
     render(frames, cut, MEAN.astype("f4"), 1 / DEVIATION.astype("f4"), clip)
     crop = torch.tensor(frames[..., 2 : 2 + height, 5 : 5 + width]).float()
     resized = torch.nn.functional.interpolate(crop, (12, 12), mode="bilinear").numpy()
+    resized = resized[..., ::-1] if is_mirrored else resized
     expected = (resized.transpose(0, 2, 3, 1) - MEAN) / DEVIATION
     np.testing.assert_allclose(clip.transpose(1, 2, 3, 0), expected, atol=1e-4)

@@ -1,15 +1,38 @@
 """Cropping, resizing, mirroring and scaling a clip in one pass: most of what loading costs."""
 
+from typing import Any
+
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from fl_app.codecs.jit import entry_point, inlined
 
 Floats = NDArray[np.float32]
+LANES = 8
+
+
+def resample(
+    frames: NDArray[np.uint8],
+    box: tuple[int, int, int, int],
+    is_mirrored: bool,
+    offset: Floats,
+    gain: Floats,
+    clip: Floats,
+) -> None:
+    """From the top, left, height and width of (T, C, H, W) to (C, T, size, size), bilinearly.
+
+    Too few frames are looped.
+    """
+    size = clip.shape[-1]
+    rows = np.zeros((3, max(box[3], size) + LANES + 1), np.float32)
+    _resample(frames, *box, is_mirrored, offset, gain, clip, rows, np.empty((size, 2), np.uint32))
 
 
 @entry_point
-def resample(
+def _resample(
     frames: NDArray[np.uint8],
     top: int,
     left: int,
@@ -20,43 +43,38 @@ def resample(
     gain: Floats,
     clip: Floats,
     rows: Floats,
-    columns: NDArray[np.uint32],
-    shares: Floats,
+    runs: NDArray[np.uint32],
 ) -> None:
-    """From (T, 3, H, W) to (3, T, size, size), bilinearly. Too few frames are looped.
-
-    The last three are scratch space: `rows` of (3, `width` + 1), and the others of `size`.
-    """
-    _, length, size, _ = clip.shape
+    channels, length, size, _ = clip.shape
+    source, resized, shares = rows[0], rows[1], rows[2]
+    # Crops are near the clip's size, so runs of neighbours in a row come from runs in the source.
+    count = start = first = 0
     for x in range(size):
-        columns[x], shares[x] = _tap(size - 1 - x if is_mirrored else x, width, size)
-    red, green, blue = rows[0], rows[1], rows[2]
-    red[width] = green[width] = blue[width] = 0
-    for time in range(length):
-        frame = frames[time % len(frames)]
-        for y in range(size):
-            line, down = _tap(y, height, size)
-            for channel in range(3):
-                upper = frame[channel, top + line, left : left + width]
-                lower = frame[channel, top + min(line + 1, height - 1), left : left + width]
-                row, shift, scale = rows[channel], offset[channel], gain[channel]
+        column, shares[x] = _tap(x, width, size)
+        if not count or x - start == LANES or column - first != x - start:
+            start, first = x, column
+            runs[count, 0], runs[count, 1] = start, first
+            count += 1
+    for channel in range(channels):
+        shift, scale = offset[channel], gain[channel]
+        for time in range(length):
+            plane = frames[time % len(frames), channel]
+            for y in range(size):
+                line, down = _tap(y, height, size)
+                upper = plane[top + line, left : left + width]
+                lower = plane[top + min(line + 1, height - 1), left : left + width]
                 for x in range(width):
-                    row[x] = (
-                        _mix(np.float32(upper[x]), np.float32(lower[x]), down) - shift
-                    ) * scale
-            # This loop does not vectorize, so the channels at least share its look-ups.
-            out_red, out_green, out_blue = clip[0, time, y], clip[1, time, y], clip[2, time, y]
-            for x in range(size):
-                before, across = np.uint64(columns[x]), shares[x]
-                after = before + np.uint64(1)
-                out_red[x] = _mix(red[before], red[after], across)
-                out_green[x] = _mix(green[before], green[after], across)
-                out_blue[x] = _mix(blue[before], blue[after], across)
-
-
-@inlined
-def _mix(first: np.float32, second: np.float32, share: np.float32) -> np.float32:
-    return first + share * (second - first)
+                    above = np.float32(upper[x])
+                    source[x] = (above + down * (np.float32(lower[x]) - above) - shift) * scale
+                for run in range(count):
+                    _mix_run(resized, shares, runs[run, 0], source, runs[run, 1])
+                out = clip[channel, time, y]
+                if is_mirrored:
+                    for x in range(size):
+                        out[x] = resized[np.uint64(size - 1 - x)]
+                else:
+                    for x in range(size):
+                        out[x] = resized[x]
 
 
 @inlined
@@ -64,3 +82,24 @@ def _tap(index: int, source: int, size: int) -> tuple[int, np.float32]:
     """The source pixel before an output pixel's centre, and the share of the one after."""
     centre = min(max((index + 0.5) * source / size - 0.5, 0.0), source - 1.0)
     return int(centre), np.float32(centre - int(centre))
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _mix_run(_: Any, resized: Any, shares: Any, start: Any, source: Any, first: Any) -> Any:
+    """Interpolate LANES pixels at once, as Numba would not. The next run overwrites any surplus."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        vector = ir.VectorType(ir.FloatType(), LANES)
+
+        def lanes(array: int, index: int, further: int = 0) -> Any:
+            data = context.make_array(signature.args[array])(context, builder, values[array]).data
+            place = builder.add(values[index], values[index].type(further))
+            return builder.bitcast(builder.gep(data, [place]), vector.as_pointer())
+
+        before, after, share = (
+            builder.load(lanes(*place), align=4) for place in [(3, 4), (3, 4, 1), (1, 2)]
+        )
+        mixed = builder.fadd(before, builder.fmul(share, builder.fsub(after, before)))
+        builder.store(mixed, lanes(0, 2), align=4)
+
+    return types.void(resized, shares, start, source, first), generate

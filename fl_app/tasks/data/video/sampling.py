@@ -52,6 +52,4 @@ def render(
     # Numba is slow to import, and runs without video or pcodec can do without it.
     from fl_app.tasks.data.video.resample import resample
 
-    size = clip.shape[-1]
-    scratch = np.empty((3, cut.width + 1), "f4"), np.empty(size, "u4"), np.empty(size, "f4")
-    resample(frames, *cut[1:], offset, gain, clip, *scratch)
+    resample(frames, cut[1:5], cut.is_mirrored, offset, gain, clip)
