@@ -37,7 +37,7 @@ TABLES: dict[int, Experiments] = {
     },
 }
 PAPER_SEEDS = {4: 1, 5: 10, 6: 10}
-REDUCED_SEEDS = {4: 1, 5: 3, 6: 3}
+REDUCED_SEEDS = {4: 1, 5: 3, 6: 1}
 REDUCED: dict[int, Options] = {4: {"rounds": 3, "local-epochs": 2}, 5: {}, 6: {"rounds": 15}}
 
 
@@ -52,6 +52,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--table", type=int, choices=TABLES, required=True)
     parser.add_argument("--full", action="store_true", help="at the paper's scale")
+    parser.add_argument("--only", nargs="+", help="experiments, such as linear or cifar")
     add_data_options(parser)
     add_run_options(parser, seeds=0)
     arguments = parser.parse_args()
@@ -60,6 +61,8 @@ def main() -> None:
     scores = "Train, %", "Final, %", "Best, %"
     print_header("Experiment", "Method", *scores, "Uploads saved, %", "Mann-Whitney p", "Effect")
     for name, methods in settings(table, arguments.full).items():
+        if arguments.only and name not in arguments.only:
+            continue
         groups = run_seeds(methods, arguments)
         for (method, runs), row in zip(groups.items(), Comparison(groups).rows, strict=True):
             saved = 1 - sum(run.bytes_up for run in runs) / sum(run.raw_bytes_up for run in runs)
