@@ -21,7 +21,7 @@ from benchmarks.nncodec_peer import NNCodec
 from fl_app.codecs import CODECS
 from fl_app.config import RunConfig
 from fl_app.cores import usable_cores
-from fl_app.launch.simulation import KEEP_FREED_MEMORY, simulate
+from fl_app.launch.simulation import simulate
 from fl_app.quiet import QUIET
 from fl_app.runs import RunFolder
 from fl_app.runs.result import Run
@@ -84,7 +84,7 @@ def run_all(
     run = partial(run_once, arguments=arguments, through_ray=through_ray)
     if through_ray:
         return list(map(run, runs))
-    os.environ.update(QUIET | KEEP_FREED_MEMORY, OMP_NUM_THREADS="1")
+    os.environ.update(QUIET, OMP_NUM_THREADS="1")
     with ProcessPoolExecutor(arguments.jobs, multiprocessing.get_context("spawn")) as pool:
         return list(pool.map(run, runs))
 

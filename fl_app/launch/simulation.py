@@ -13,9 +13,6 @@ from fl_app.runs import RunFolder
 from fl_app.runs.events import Follower, Record, Report
 from fl_app.workdir import user_path
 
-# Or glibc hands each step's tensors back to the system, and training loses a sixth to page faults.
-KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**26)}
-
 
 def simulate(config: RunConfig, folder: RunFolder, report: Report) -> Record:
     """Returns the run's summary, or raises InputError or RunError."""
@@ -56,11 +53,10 @@ def _launch(
         (box.folder / "job.json").write_text(job.model_dump_json(), encoding="utf-8")
         command = [sys.executable, "-P", "-m", "fl_app.launch.engine", "job.json"]
         (early_log := box.folder / "engine.log").touch()
-        environment = KEEP_FREED_MEMORY | box.environment
         # Opened first, since the guard deletes it as soon as the engine has ended.
         with (
             early_log.open("rb") as early,
-            guarded(command, box.folder, environment, early_log, box.owned) as engine,
+            guarded(command, box.folder, box.environment, early_log, box.owned) as engine,
         ):
             summary = follower.follow(report, lambda: engine.poll() is None)
             output = early.read()
