@@ -5,6 +5,7 @@ import logging
 # A wait says what it waits for this often.
 NOTICE_SECONDS = 30
 logger = logging.getLogger("flwr.pressflower")
+logger.setLevel(logging.INFO)
 
 
 def notify(text: str) -> None:

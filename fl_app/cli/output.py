@@ -10,5 +10,4 @@ def log_notices() -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("%(asctime)s  %(message)s", "%Y-%m-%d %H:%M:%S"))
     notices.logger.addHandler(handler)
-    notices.logger.setLevel(logging.INFO)
     notices.logger.propagate = False

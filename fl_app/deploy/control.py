@@ -73,6 +73,7 @@ def train(
             fab=Fab(hash_str=hashlib.sha256(bundle).hexdigest(), content=bundle),
             override_config=user_config_to_proto(config.table() | {LAUNCHER_KEY: follower.address}),
         )
+        report("status", "starting the run")
         run = api.StartRun(request).run_id
         try:
             summary = follower.follow(report, lambda: run in _open_runs(api))

@@ -10,7 +10,7 @@ from fl_app.launch.guard import guarded
 from fl_app.launch.job import DEFAULT_CLIENTS, Job
 from fl_app.launch.sandbox import sandbox
 from fl_app.runs import RunFolder
-from fl_app.runs.events import Follower, Record, Report
+from fl_app.runs.events import Follower, Record, Report, forwarding_notices
 from fl_app.workdir import user_path
 
 
@@ -42,7 +42,9 @@ def _launch(
     if configs[0].dataset and user_path(configs[0].dataset).is_dir():
         from fl_app.tasks.site import Site
 
-        Site().load(configs[0], None)  # Here, where its progress bar can be seen.
+        with forwarding_notices(report):
+            Site().load(configs[0], None)  # Here, where its progress bar can be seen.
+    report("status", "starting Flower and Ray")
     with sandbox() as box, Follower() as follower:
         job = Job(
             runs=[config.table() for config in configs],

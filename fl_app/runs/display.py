@@ -17,14 +17,23 @@ def console(quiet: bool = False) -> Console:
 
 @contextmanager
 def showing(screen: Console, rounds: int) -> Iterator[Report]:
-    status = screen.status("starting")
+    status = screen.status("")
+    # Several processes load the data, and each remarks on it.
+    said_at_start: set[str] | None = set()
 
     def show(kind: str, content: Any) -> None:
+        nonlocal said_at_start
+        if kind == "status":
+            status.update(content)
+            status.start()
+            return
         if kind == "round":
-            status.start()  # Not before: checking the data may draw a progress bar.
             status.update("training")
-            content = describe_round(content, rounds)
-        screen.print(content, style={"warning": "yellow", "run": "bold"}.get(kind))
+            content, said_at_start = describe_round(content, rounds), None
+        if said_at_start is None or content not in said_at_start:
+            screen.print(content, style={"warning": "yellow", "run": "bold"}.get(kind))
+        if said_at_start is not None:
+            said_at_start.add(content)
 
     try:
         yield show

@@ -19,7 +19,7 @@ from fl_app.errors import InputError, RunError
 from fl_app.quiet import LOOPBACK
 
 Record = dict[str, Any]
-# Called with "round" and its record, or with "notice" or "warning" and a text.
+# Called with "round" and its record, or with "run", "status", "notice" or "warning" and a text.
 Report = Callable[[str, Any], None]
 
 
@@ -76,15 +76,23 @@ def reporting_to(address: str | None) -> Iterator[Report]:
                 os.kill(os.getpid(), signal.SIGTERM)
 
         threading.Thread(target=stop_with_follower, daemon=True).start()
-        notices.logger.addHandler(handler := _Forwarder(report))
         try:
-            yield report
+            with forwarding_notices(report):
+                yield report
         except Exception as error:
             report("bad input" if isinstance(error, InputError) else "error", describe(error))
             raise
         finally:
             is_over.set()
-            notices.logger.removeHandler(handler)
+
+
+@contextlib.contextmanager
+def forwarding_notices(report: Report) -> Iterator[None]:
+    notices.logger.addHandler(handler := _Forwarder(report))
+    try:
+        yield
+    finally:
+        notices.logger.removeHandler(handler)
 
 
 def describe(error: Exception) -> str:

@@ -3,6 +3,7 @@
 import base64
 import datetime
 import http.client
+import shutil
 import stat
 from pathlib import Path
 
@@ -21,9 +22,12 @@ from fl_app.deploy import certificates, uplink
 from fl_app.deploy.folder import FederationFolder
 from fl_app.deploy.invite import Invite, trusting
 from fl_app.quiet import QUIET
-from fl_app.runs.models import model_sha256
+from fl_app.runs.models import model_sha256, save_model
+from fl_app.tasks.models import build_model
+from fl_app.tasks.weights import get_weights
 from tests.app.test_resume import run_here
 from tests.deploy.harness import SCRIPTS, Federation, wait_for
+from tests.tasks.test_video_files import film
 
 CHECKOUT = Path(__file__).parents[2]
 
@@ -216,3 +220,21 @@ def test_devices_with_their_own_classes_agree_and_the_server_needs_no_data(feder
     )
     summary = federation.train("tested", "--rounds 6 --model mlp --dataset test.npz")
     assert summary["accuracy"] > 0.9 and summary["client_accuracy"] is None
+
+
+def test_devices_train_on_their_own_videos_from_their_own_copy_of_the_weights(federation, tmp_path):
+    start = build_model("tiny3d", (3, 4, 16, 16), 5, seed=9)
+    save_model(weights := tmp_path / "start.safetensors", get_weights(start))
+    for name, classes in ("a", ["left", "up"]), ("b", ["up", "down"]):
+        for number, motion in enumerate(classes * 5):
+            film(federation.folder / name / "clips" / motion / f"{number}.mkv")
+        copy = shutil.copy(weights, federation.folder / name / "copy.safetensors")
+        federation.kill(name)
+        federation.join(name, "--dataset", "clips", "--weights", copy)
+        wait_for(lambda name=name: "connected" in federation.output(name))
+    options = f"--rounds 2 --algorithm fedbn --clip-length 4 --image-size 16 --weights {weights}"
+    summary = federation.train("video", options)
+    assert (summary["classes"], summary["input_shape"]) == (["down", "left", "up"], [3, 4, 16, 16])
+    first = federation.rounds("video")[0]
+    # Half of what went down was the model to evaluate.
+    assert first["trained"] == ["a", "b"] and first["bytes_down"] < first["raw_bytes_down"] / 2
