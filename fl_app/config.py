@@ -38,6 +38,12 @@ NEEDS = {
     "ditto_lambda": ("algorithm", "ditto"),
     **dict.fromkeys(("buffer_size", "staleness_bound", "half_life"), ("algorithm", "fedbuff")),
 }
+# Named here too, so that a typo is found without loading torch.
+MODELS = (
+    *("linear", "mlp", "mlp-small", "cnn", "cnn2", "cnn3", "vgg16", "resnet18"),
+    *("tiny3d", "c3d", "r3d18", "i3d", "slowonly", "slowfast"),
+)
+MODEL_CHOICES = f"{', '.join(MODELS)}, module:function or file.py:function"
 SWITCHES = {"error_feedback", "flip", "resume", "skip_unreadable"}
 
 Count = Annotated[int, Field(ge=1, lt=2**31)]
@@ -87,9 +93,7 @@ class RunConfig(BaseModel):
     shards_per_client: Count = option(2, "class-sorted shards for each client")
     iid_share: float = option(0.5, "share of the clients that are IID under mixed", ge=0, le=1)
     model: str | None = option(
-        None,
-        "a built-in model such as mlp, cnn, resnet18 or r3d18, module:function or "
-        "file.py:function; auto is cnn, tiny3d or mlp, to suit the data",
+        None, f"{MODEL_CHOICES}; auto is cnn, tiny3d or mlp, to suit the data"
     )
     weights: str | None = option(
         None, "start from a checkpoint file, a run folder or hf:owner/name", min_length=1
@@ -223,6 +227,13 @@ class RunConfig(BaseModel):
     def _join_patterns(cls, patterns: object) -> object:
         is_list = isinstance(patterns, list | tuple)
         return ",".join(map(str, patterns)) if is_list else patterns  # type: ignore[call-overload]
+
+    @field_validator("model")
+    @classmethod
+    def _check_model(cls, spec: str | None) -> str | None:
+        if spec is not None and spec not in MODELS and ":" not in spec:
+            raise ValueError(f"valid: {MODEL_CHOICES}")
+        return spec
 
     @field_validator("device")
     @classmethod

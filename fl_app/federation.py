@@ -76,7 +76,7 @@ class Federation:
             with showing(self._screen, owed[0].rounds) as show:
                 self._run_each(owed, parent, show)
         groups = {
-            label: [Run(str(config.out)) for config in configs if _is_finished(config)]
+            label: [Run(str(one.out)) for one in configs if RunFolder(one.out).summary.exists()]
             for label, configs in planned.items()
         }
         if not groups[baseline := next(iter(groups))]:

@@ -46,6 +46,8 @@ class CodedStrategy(Strategy):
     default twice in a deployment, and never in a simulation, where they would only fail again.
     """
 
+    is_synchronous = True
+
     def __init__(
         self,
         codec: str | Codec | None = None,
@@ -181,7 +183,8 @@ class CodedStrategy(Strategy):
                 self.cleanup.callback(grid.close)
             self.timeout, self.last_round = timeout, num_rounds
             clients = len(self.clients(grid))
-            distinct_models = min(num_rounds, clients) if self.fraction_train < 1 else 1
+            is_in_step = self.is_synchronous and self.fraction_train == 1
+            distinct_models = 1 if is_in_step else min(num_rounds, clients)
             sampled = min(clients, num_rounds * self.cohort_size(self.fraction_train, clients))
             grid.check_disk(initial_arrays.count_bytes(), sampled, distinct_models)
             self.summary()

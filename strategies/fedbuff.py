@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, MessageType, MetricRecord
+from flwr.serverapp import Grid
 
 from fl_app.codecs import Arrays
 from fl_app.errors import InputError, RunError
@@ -28,6 +29,8 @@ class FedBuff(CodedStrategy):
     Tensors in `buffers` are measured and not learned, so they move towards the clients' values.
     """
 
+    is_synchronous = False
+
     def __init__(
         self,
         *codecs: Any,
@@ -47,6 +50,11 @@ class FedBuff(CodedStrategy):
         self._busy: dict[int, int] = {}
         # Of the reply that is being read.
         self._staleness, self._started_from = 0, dict[str, Any]()
+
+    def configure_train(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        raise InputError("FedBuff is asynchronous, so another strategy's start() cannot run it")
 
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]

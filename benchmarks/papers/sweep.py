@@ -28,10 +28,12 @@ def settings(name: str) -> dict[str, Options]:
     options, codec, ratios = SWEEPS[name]
     passes = options.get("rounds", 30) * options.get("fraction", 1) * options.get("local-epochs", 1)
     alone = {"clients": 1, "fraction": 1, "local-epochs": 1, "partition": "iid", "codec": "none"}
+    # STC on the updates is there to be set against STC on the weights.
+    specs = *(f"{codec}:ratio={kept}" for kept in ratios), "stc:ratio=0.04"
     return {
         "centralized": options | alone | {"rounds": round(passes)},
         "none": options | {"codec": "none"},
-    } | {f"{codec}:ratio={kept}": options | {"codec": f"{codec}:ratio={kept}"} for kept in ratios}
+    } | {spec: options | {"codec": spec} for spec in specs}
 
 
 def main() -> None:
@@ -52,7 +54,7 @@ def main() -> None:
         top.axhline(accuracy[0], color="black", linestyle=":", label="centralized")
         for axes, values in (top, accuracy), (bottom, megabytes):
             axes.axhline(values[1], color="tab:gray", linestyle="--", label="uncompressed")
-            axes.plot([100 * kept for kept in ratios], values[2:], "o-", label=codec)
+            axes.plot([100 * kept for kept in ratios], values[2:][: len(ratios)], "o-", label=codec)
         top.set(title=name, ylabel="Final test accuracy (%)")
         bottom.set(xlabel="Values kept (%)", ylabel="Uploads (MB)", yscale="log")
         top.legend(fontsize=8)

@@ -31,11 +31,19 @@ class ServerDownError(RunError):
     pass
 
 
+class DirectControl(ControlHttpClient):
+    """Flower's own client would try to reach loopback through the user's proxy."""
+
+    def __init__(self, address: str, authority: str) -> None:
+        super().__init__(f"https://{address}", verify=(tls := trusting(authority)))
+        self._client = httpx.Client(verify=tls, timeout=self._client.timeout, trust_env=False)
+
+
 @contextlib.contextmanager
 def control_api(federation: FederationFolder) -> Iterator[ControlHttpClient]:
     address, authority = federation.control_address(), federation.authority.read_text()
     try:
-        with ControlHttpClient(f"https://{address}", verify=trusting(authority)) as api:
+        with DirectControl(address, authority) as api:
             yield api
     except httpx.HTTPError as error:
         raise ServerDownError(

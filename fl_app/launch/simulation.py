@@ -11,7 +11,9 @@ from fl_app.launch.job import DEFAULT_CLIENTS, Job
 from fl_app.launch.sandbox import sandbox
 from fl_app.runs import RunFolder
 from fl_app.runs.events import Follower, Record, Report, forwarding_notices
-from fl_app.workdir import user_path
+from fl_app.tasks.brief import Brief
+from fl_app.tasks.shares import Shares
+from fl_app.tasks.site import Site
 
 
 def simulate(config: RunConfig, folder: RunFolder, report: Report) -> Record:
@@ -39,11 +41,8 @@ def _settled(config: RunConfig, folder: RunFolder) -> RunConfig:
 def _launch(
     configs: Sequence[RunConfig], folder: RunFolder, report: Report, is_comparison: bool
 ) -> Record:
-    if configs[0].dataset and user_path(configs[0].dataset).is_dir():
-        from fl_app.tasks.site import Site
-
-        with forwarding_notices(report):
-            Site().load(configs[0], None)  # Here, where its progress bar can be seen.
+    with forwarding_notices(report):
+        _check_data(configs[0])
     report("status", "starting Flower and Ray")
     with sandbox() as box, Follower() as follower:
         job = Job(
@@ -67,3 +66,9 @@ def _launch(
         last_lines = "\n".join(output.decode(errors="replace").splitlines()[-15:])
         raise RunError(f"Flower stopped early. Its last output:\n{last_lines}")
     return summary
+
+
+def _check_data(config: RunConfig) -> None:
+    """Here its errors come at once, and its progress bar can be seen. The engine checks the rest."""
+    shares = Shares(config, Site(), Brief(), Site().load(config, None))
+    shares.of_client(0, config.clients or DEFAULT_CLIENTS)

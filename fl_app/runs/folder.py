@@ -46,6 +46,8 @@ class RunFolder:
         self.model_metadata: dict[str, Any] = {}
 
     def check_unused(self) -> None:
+        if self.path.is_file():
+            raise InputError(f"cannot use {self.path} as the run folder: it is a file")
         results = self.rounds, self.model, self.summary, self.error, self.about, self.evaluation
         for path in self.config, *results, self.snapshots, self.personal:
             if path.exists():

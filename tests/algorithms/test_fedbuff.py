@@ -2,11 +2,12 @@
 
 import numpy as np
 import pytest
+from flwr.serverapp.strategy import DifferentialPrivacyServerSideFixedClipping
 
 from fl_app.conditions import DELAY, DelayingGrid, mark_if_slow, slow_clients
 from fl_app.config import RunConfig
-from fl_app.errors import RunError
-from fl_app.wire import CodecGrid
+from fl_app.errors import InputError, RunError
+from fl_app.wire import CodecGrid, to_record
 from strategies import FedBuff
 from tests.test_fedavg import run
 from tests.wire.harness import Federation, client_app, request
@@ -106,3 +107,9 @@ def test_a_slow_clients_reply_is_held_back_by_its_factor(monkeypatch):
             waiting.remove(reply.metadata.reply_to_message_id)
             arrivals[federation.nodes.index(reply.metadata.src_node_id)] = now[0]
     assert arrivals == {client: 18 * (client == slow) for client in range(4)}
+
+
+def test_a_synchronous_wrapper_is_refused():
+    private = DifferentialPrivacyServerSideFixedClipping(FedBuff(), 0.1, 1.0, 3)
+    with pytest.raises(InputError, match="asynchronous"):
+        private.start(CodecGrid(Federation(client_app())), to_record(START), 1)

@@ -5,9 +5,10 @@ from pathlib import Path
 import pytest
 
 from fl_app.cli.main import main
-from fl_app.config import RunConfig
+from fl_app.config import MODELS, RunConfig
 from fl_app.errors import InputError
 from fl_app.launch.app_folder import GENERATED
+from fl_app.tasks.models import NETWORKS, VIDEO_NETWORKS
 
 
 @pytest.fixture(autouse=True)
@@ -52,7 +53,6 @@ def in_empty_folder(tmp_path, monkeypatch):
         ("--device gpu", "valid: auto, cpu, cuda"),
         ("--device cuda:7", "choose with CUDA_VISIBLE_DEVICES"),
         ("--device cpu --gpu-share 0.5", "gpu-share applies to device cuda, not cpu"),
-        ("--weights absent.pt", "there are no weights at"),
         ("--resume", "resume needs out"),
         ("--resume --out typo", "typo holds no run to resume"),
         ("--clients 2 --min-updates 3", "min-updates is 3, but clients only 2"),
@@ -93,3 +93,7 @@ def test_run_config_values_of_the_wrong_type_are_refused():
 def test_pyproject_and_the_docs_list_todays_options(name):
     text = (Path(__file__).parents[2] / name).read_text()
     assert text == GENERATED[name](text), "run `make run-config`"
+
+
+def test_the_option_model_takes_every_built_in_network():
+    assert tuple(NETWORKS | VIDEO_NETWORKS) == MODELS

@@ -21,7 +21,9 @@ SCRIPTS = Path(sysconfig.get_path("scripts"))
 
 
 def wait_for(condition, seconds=180):
-    assert wait_until(condition, seconds), "timed out"
+    result = wait_until(condition, seconds)
+    assert result, "timed out"
+    return result
 
 
 class Federation(contextlib.AbstractContextManager):

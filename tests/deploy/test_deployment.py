@@ -50,7 +50,9 @@ def test_devices_train_the_same_model_as_a_simulation_and_nothing_calls_out(fede
     assert set((federation.folder / "hosts").read_text().split()) <= {"127.0.0.1", "::1"}
 
 
-def test_personal_models_on_devices_equal_simulated_ones_and_are_exported(federation, tmp_path):
+def test_personal_models_on_devices_equal_simulated_ones_and_are_exported(
+    federation, tmp_path, monkeypatch
+):
     options = {"algorithm": "ditto", "personalization-layers": "head", "codec": "stc", "rounds": 2}
     options |= {"clients": 2, "model": "mlp-small"}
     export = (
@@ -61,6 +63,8 @@ def test_personal_models_on_devices_equal_simulated_ones_and_are_exported(federa
         tmp_path / "own.safetensors",
     )
     assert federation.start("export", "pressflower", *export).wait() == 2
+    monkeypatch.setenv("https_proxy", f"http://127.0.0.1:{free_port()}")
+    monkeypatch.setenv("no_proxy", "example.org")
     run = api.Federation(dir=federation.folder / "fed").train(out=tmp_path / "real", **options)
     assert run.summary["model_sha256"] == run_here(tmp_path / "run", options)["model_sha256"]
     assert federation.start("export", "pressflower", *export).wait() == 0

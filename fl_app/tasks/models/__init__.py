@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from fl_app.errors import InputError
+from fl_app.errors import InputError, choose
 from fl_app.seeds import random_stream
 from fl_app.tasks.data.video.clip_shape import check_suits_video, is_video_shape
 from fl_app.tasks.models.custom import build_custom
@@ -40,14 +40,9 @@ def build_model(
         model = VIDEO_NETWORKS[spec](num_classes)
         _initialize_portably(model, seed, hidden_gain=RELU_GAIN if spec == "c3d" else 1)
         return model.to(memory_format=torch.channels_last_3d)
-    if spec not in NETWORKS:
-        raise InputError(
-            f"unknown model {spec!r}; valid: {', '.join([*NETWORKS, *VIDEO_NETWORKS])}, "
-            "module:function or file.py:function"
-        )
     if is_video_shape(input_shape):
         check_suits_video(spec)
-    model = NETWORKS[spec](input_shape, num_classes)
+    model = choose("model", spec, NETWORKS)(input_shape, num_classes)
     _initialize_portably(model, seed)
     # A third quicker on CPUs. Users' models keep their order, since `view` may need it.
     return model.to(memory_format=torch.channels_last)
