@@ -69,6 +69,6 @@ def _launch(
 
 
 def _check_data(config: RunConfig) -> None:
-    """Here its errors come at once, and its progress bar can be seen. The engine checks the rest."""
+    """Here, where its errors come at once and its progress bar can be seen."""
     shares = Shares(config, Site(), Brief(), Site().load(config, None))
     shares.of_client(0, config.clients or DEFAULT_CLIENTS)
