@@ -5,6 +5,13 @@ from typing import Any
 
 from rich.filesize import decimal
 
+SCORES = {
+    "accuracy": "accuracy",
+    "client_accuracy": "client accuracy",
+    "client_accuracy_worst": "worst tenth",
+    "global_client_accuracy": "global model on clients",
+}
+
 
 def describe_round(record: Mapping[str, Any], rounds: int) -> str:
     number = f"{record['round']:>{len(str(rounds))}}"
@@ -17,12 +24,8 @@ def describe_run(summary: Mapping[str, Any]) -> str:
 
 def _figures(record: Mapping[str, Any]) -> str:
     parts = [
-        f"{key.replace('_', ' ')} {record[key]:6.2%}"
-        for key in ("accuracy", "client_accuracy", "global_client_accuracy")
-        if record.get(key) is not None
+        f"{name} {record[key]:6.2%}" for key, name in SCORES.items() if record.get(key) is not None
     ]
-    if (worst := record.get("client_accuracy_worst")) is not None:
-        parts.append(f"worst tenth {worst:6.2%}")
     if record.get("rejected"):
         parts.append(f"{record['rejected']} too stale")
     for direction in "up", "down":
