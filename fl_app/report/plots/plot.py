@@ -24,7 +24,7 @@ COLOURS = (
     *("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"),
     *("#882255", "#999933", "#332288"),
 )
-BLUE, RED, _, PINK, ORANGE, *_ = COLOURS
+BLUE, RED, _, PINK, ORANGE = COLOURS[:5]
 GREY = "#BBBBBB"
 MARKERS = "os^DvPX"
 DASHES = "-", "--", "-.", ":", (0, (6, 1, 1, 1, 1, 1))
