@@ -22,6 +22,9 @@ class Scripted(Federation):
         super().__init__(client_app(fit))
         self.script, self.everyone = list(script), self.contexts
 
+    def get_node_ids(self):
+        return self.nodes
+
     def pull_messages(self, message_ids):
         if len(self.requests) >= 3:
             self.contexts = {self.nodes[c]: self.everyone[self.nodes[c]] for c in self.script[:1]}

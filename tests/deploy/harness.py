@@ -66,9 +66,10 @@ class Federation(contextlib.AbstractContextManager):
         return (self.folder / f"{name}.log").read_text()
 
     def command(self, name, *arguments, status=0):
-        process = self.start(name, "pressflower", name, "--dir", "fed", *arguments)
-        assert process.wait(300) == status, self.output(name)
-        return self.output(name)
+        # Under a name of its own, or a second `server` would hide the first from the clean-up.
+        process = self.start("command", "pressflower", name, "--dir", "fed", *arguments)
+        assert process.wait(300) == status, self.output("command")
+        return self.output("command")
 
     def serve(self):
         self.start("server", "pressflower", "server", "--dir", "fed", "--port", self.port)
