@@ -1,14 +1,13 @@
 """tiny3d on moving-digits, with default options but for those in each row."""
 
 import argparse
-import json
 import logging
 import tempfile
-from pathlib import Path
 
 from benchmarks.in_process import run_in_process
 from benchmarks.tables import print_header, print_row
 from fl_app.config import RunConfig
+from fl_app.runs.result import Run
 
 ROWS = [
     {"algorithm": "fedavg"},
@@ -25,9 +24,8 @@ def final_accuracy(options: dict[str, object]) -> str:
         usual = {"dataset": "moving-digits", "model": "tiny3d", "out": f"{folder}/run"}
         # Scoring the last round alone saves time and changes nothing.
         run_in_process(RunConfig.parse(usual | {"eval-every": 30} | options))
-        summary = json.loads(Path(folder, "run", "summary.json").read_text())
-    key = "client_accuracy" if summary["accuracy"] is None else "accuracy"
-    return f"{summary[key]:.1%}"
+        run = Run(usual["out"])
+        return f"{run.client_accuracy if run.accuracy is None else run.accuracy:.1%}"
 
 
 if __name__ == "__main__":

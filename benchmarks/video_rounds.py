@@ -4,7 +4,6 @@ It is the second round, because clients build the first one's model instead of d
 """
 
 import argparse
-import json
 import logging
 import shutil
 
@@ -12,6 +11,7 @@ from benchmarks.in_process import run_in_process
 from benchmarks.tables import print_header, print_row
 from benchmarks.video_clips import add_clips_option, link_classes, scratch
 from fl_app.config import RunConfig
+from fl_app.runs.result import Run
 from fl_app.tasks.data.video.clip_shape import PUBLISHED_CLIPS
 
 CODECS = "none", "pcodec", "stc:ratio=0.04", "compact"
@@ -23,8 +23,7 @@ RECIPE = {"lr": 0.01, "clip-norm": 20, "batch-size": 2}
 def second_round(options: dict[str, object]) -> str:
     config = RunConfig.parse(OPTIONS | RECIPE | options)
     run_in_process(config)
-    with open(f"{config.out}/rounds.jsonl") as rounds:
-        last = json.loads(rounds.readlines()[-1])
+    last = Run(config.out).history[-1]
     shutil.rmtree(config.out)
     return " / ".join(f"{last[key] / CLIENTS / 1e6:.2f}" for key in ("bytes_up", "bytes_down"))
 

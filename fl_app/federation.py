@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import xxhash
 
-from fl_app.codecs import Codec, get_codec
+from fl_app.codecs import Codec
 from fl_app.config import RunConfig, check_option_names
 from fl_app.errors import InputError, RunError
 from fl_app.runs import RunFolder
@@ -64,10 +64,10 @@ class Federation:
             raise InputError("codecs and algorithms are lists, such as ['none', 'pcodec']")
         if target is not None and not 0 < target <= 1:
             raise InputError(f"target is an accuracy from 0 to 1, not {target}")
-        given, specs = self._options | _public(options), [get_codec(one).spec for one in codecs]
+        given = self._options | _public(options)
         usual = f"runs/compare-{xxhash.xxh32_hexdigest(str(sorted(given.items())).encode())}"
         parent = RunFolder(str(given.get("out") or usual))
-        planned = compared_runs(given, specs, algorithms, seeds, parent)
+        planned = compared_runs(given, codecs, algorithms, seeds, parent)
         from fl_app.report import Comparison, write_report
 
         # Seed by seed, so that a comparison that is cut short has every combination.
@@ -119,12 +119,10 @@ def _is_finished(config: RunConfig) -> bool:
     if not folder.summary.exists():
         return False
     earlier = folder.read_config()
-    is_same = (earlier.rounds, earlier.clients) == (
-        config.rounds,
-        config.clients or earlier.clients,
-    )
+    wanted = config.model_copy(update={"clients": config.clients or earlier.clients})
     # Where these differ, the run itself finds out whether it may go on.
-    return is_same and (earlier.dataset, earlier.weights) == (config.dataset, config.weights)
+    checked = {"rounds", "clients", "dataset", "weights"}
+    return wanted.model_dump(include=checked) == earlier.model_dump(include=checked)
 
 
 def _public(options: Mapping[str, Any]) -> dict[str, Any]:

@@ -57,13 +57,14 @@ def simulate(job: Job, report: Report) -> Record:
 
 def _check(configs: list[RunConfig]) -> float:
     """Check the data and the model, and return each client's share of a GPU."""
+    from fl_app.tasks.data.video.clip_shape import is_video_shape
     from fl_app.tasks.hardware import compute_device
     from fl_app.tasks.task import Task
 
     for config in {config.algorithm: config for config in configs}.values():
         (task := Task(config)).check(config.clients or 1)
     if compute_device(config.device).type == "cuda":
-        return config.gpu_share or (1 if len(task.form.input_shape) == 4 else USUAL_GPU_SHARE)
+        return config.gpu_share or (1 if is_video_shape(task.form.input_shape) else USUAL_GPU_SHARE)
     if config.gpu_share and not has_ray_cluster():
         raise InputError(f"gpu-share is {config.gpu_share}, but torch finds no CUDA device here")
     return config.gpu_share or 0

@@ -119,12 +119,10 @@ class RunFolder:
         is_snapshot: bool = False,
     ) -> None:
         number = record["round"]
-        for path in self.model, *[self.snapshots / f"{number}.safetensors"] * is_snapshot:
-            save_model(path, model, round=number, **self.model_metadata)
-        for path in self.evaluation, *[self.snapshots / f"{number}.npz"] * is_snapshot:
-            if evaluation:
-                with replacing(path) as draft:
-                    np.savez(draft, allow_pickle=False, round=number, **evaluation)
+        self._write_results(self.model, self.evaluation, number, model, evaluation)
+        if is_snapshot:
+            paths = self.snapshots / f"{number}.safetensors", self.snapshots / f"{number}.npz"
+            self._write_results(*paths, number, model, evaluation)
         with self.rounds.open("a", encoding="utf-8") as lines:
             print(json.dumps(_without_nan(record)), file=lines, flush=True)
             os.fsync(lines)
@@ -136,6 +134,14 @@ class RunFolder:
 
     def write_error(self, reason: str) -> None:
         self._write(self.error, reason + "\n")
+
+    def _write_results(
+        self, model_path: Path, test_path: Path, number: int, model: Arrays, test: Arrays | None
+    ) -> None:
+        save_model(model_path, model, round=number, **self.model_metadata)
+        if test:
+            with replacing(test_path) as draft:
+                np.savez(draft, allow_pickle=False, round=number, **test)
 
     def _write(self, path: Path, text: str) -> None:
         with replacing(path, durable=True) as draft:

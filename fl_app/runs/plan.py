@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from itertools import product
 
-from fl_app.codecs import get_codec
+from fl_app.codecs import Codec, get_codec
 from fl_app.config import NEEDS, RunConfig
 from fl_app.errors import InputError
 from fl_app.runs.folder import RunFolder
@@ -25,7 +25,11 @@ def single_run(given: Options) -> RunConfig:
 
 
 def compared_runs(
-    given: Options, codecs: Sequence[str], algorithms: Sequence[str], seeds: int, parent: RunFolder
+    given: Options,
+    codecs: Sequence[str | Codec],
+    algorithms: Sequence[str],
+    seeds: int,
+    parent: RunFolder,
 ) -> dict[str, list[RunConfig]]:
     """For each combination a label, and a run for each seed that goes on if it was begun."""
     if not 1 <= seeds <= MOST_SEEDS:
