@@ -30,9 +30,9 @@ MAIN_SETTINGS: dict[str, Options] = {
     "tiny-bert": TINY_BERT,
     "tiny-bert-lora": TINY_BERT | {"lora-rank": 8},
     "distilgpt2-lora": {
+        **FINE_TUNING,
         **{"dataset": "shakespeare", "text-column": "text", "client-column": "speaker"},
         **{"task": "language", "model": "hf:distilbert/distilgpt2", "lora-rank": 8},
-        **{"fraction": 0.1, "rounds": 20, "eval-every": 2},
     },
     "resnet18": {
         **FINE_TUNING,
