@@ -46,8 +46,7 @@ class Recipe:
 
     def make_step(self, weights: Sequence[torch.Tensor]) -> Callable[[], object]:
         if self.optimizer != "sgd":
-            adam = torch.optim.AdamW if self.optimizer == "adamw" else torch.optim.Adam
-            return adam(weights, self.lr, weight_decay=self.weight_decay).step
+            return self._adam_step(weights)
         velocities: dict[torch.Tensor, torch.Tensor | None] = {}
 
         # The SGD class imports torch's compiler, which costs each process seconds and 100 MB.
@@ -65,6 +64,22 @@ class Recipe:
                 maximize=False,
             )
             velocities.update(zip(gradients, buffers, strict=True))
+
+        return step
+
+    def _adam_step(self, weights: Sequence[torch.Tensor]) -> Callable[[], object]:
+        adam = torch.optim.AdamW if self.optimizer == "adamw" else torch.optim.Adam
+        if not all(it.is_cpu and it.is_floating_point() and it.is_contiguous() for it in weights):
+            return adam(weights, self.lr, weight_decay=self.weight_decay).step
+        # On a CPU, the unfused kernels take a third of a small transformer's training time.
+        fused = adam(weights, self.lr, weight_decay=self.weight_decay, fused=True)
+
+        def step() -> None:
+            # The fused kernel pairs values by their place in memory, and does not check strides.
+            for weight in weights:
+                if weight.grad is not None:
+                    weight.grad = weight.grad.contiguous()
+            fused.step()
 
         return step
 
