@@ -10,6 +10,7 @@ import numba
 import platformdirs
 import xxhash
 from numba.core.caching import CompileResultCacheImpl, FunctionCache, UserWideCacheLocator
+from numba.core.types import unliteral
 
 type Kernel = Callable[..., Any]
 
@@ -56,8 +57,11 @@ class KernelCache(FunctionCache):  # type: ignore[misc]
 
 def _compile(function: Kernel, **options: Any) -> Kernel:
     # Kernels never allocate, so reference counting (_nrt) would only slow their slices down.
-    compiled: Kernel = numba.njit(function, nogil=True, error_model="numpy", _nrt=False, **options)
-    return compiled
+    compiled = numba.njit(function, nogil=True, error_model="numpy", _nrt=False, **options)
+    # Otherwise a kernel is compiled again for each constant that a caller passes to it.
+    template_for = compiled.get_call_template
+    compiled.get_call_template = lambda args, kws: template_for(tuple(map(unliteral, args)), kws)
+    return cast(Kernel, compiled)
 
 
 def kernel(function: Kernel) -> Kernel:
@@ -70,11 +74,6 @@ def inlined(function: Kernel) -> Kernel:
     return _compile(
         function, fastmath=False, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True
     )
-
-
-def macro(function: Kernel) -> Kernel:
-    """Expanded in its caller: the only way for a kernel to return a slice."""
-    return _compile(function, inline="always")
 
 
 def estimator(function: Kernel) -> Kernel:

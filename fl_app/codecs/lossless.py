@@ -28,7 +28,8 @@ class Method(IntEnum):
     RAW = 0
     VALUES = 1
     DIFFERENCES = 2
-    MODELLED = 3
+    MODELLED_IN_FORMAT_1 = 3
+    MODELLED = 4
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Pcodec(Codec):
     """With `delta=false` the weights go to Pcodec as they are, and no reference is used."""
 
     name = "pcodec"
+    format_version = 2
     delta: bool = True
 
     @property
@@ -115,6 +117,10 @@ def _decode_block(block: Block, data: Reader, target: Array, reference: Arrays) 
         from fl_app.codecs.residual.block import decode_block
 
         decode_block(data, target, block.read(reference), block.matrices)
+    elif method == Method.MODELLED_IN_FORMAT_1 and block.kind.is_modelled:
+        from fl_app.codecs.residual import format_1
+
+        format_1.decode_block(data, target, block.read(reference), block.matrices)
     else:
         raise PayloadError(f"the payload is malformed: method {method} does not fit its block")
 

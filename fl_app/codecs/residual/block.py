@@ -1,61 +1,62 @@
-"""One block of floats against its reference: kernels for the model, Pcodec for the symbols."""
+"""One block of floats against its reference: kernels for the model, Huffman for the symbols."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from fl_app.codecs import entropy
+from fl_app.codecs.container import Piece
 from fl_app.codecs.dtypes import supported_name
 from fl_app.codecs.layout import Array
-from fl_app.codecs.reader import LENGTH, PayloadError, Reader, with_length
-from fl_app.codecs.residual.bits import PADDING
+from fl_app.codecs.reader import Reader, require, varint
 from fl_app.codecs.residual.decoder import decode_matrices
 from fl_app.codecs.residual.encoder import encode_matrices
-from fl_app.codecs.residual.symbols import GROUP, rank_groups, rank_tables, unrank_groups
+from fl_app.codecs.residual.vectors import WIDTH
 from fl_app.codecs.residual.workspace import workspace
 
 
 def encode_block(
     values: Array, reference: Array, matrices: Array, fewest_searched_lanes: int
-) -> tuple[bytes, Array]:
-    """Two pieces of data. The second lies in this thread's workspace: copy it before reuse."""
-    work, wide = workspace(), _widened(values)
-    count, bits = encode_matrices(
-        _span(wide),
-        _span(_widened(reference)),
-        matrices,
-        _row_stride(wide),
-        fewest_searched_lanes,
-        work["stream"],
-        work,
+) -> tuple[Piece, ...]:
+    """Pieces of data. Some lie in this thread's workspace: copy them before it is used again."""
+    work, wide = workspace(), widened(values)
+    has_gaps, length = encode_matrices(
+        span(wide), span(widened(reference)), matrices, row_stride(wide), fewest_searched_lanes, work
     )
-    work["symbols"][count : count + 2 * GROUP] = 0
-    ranks = np.empty(-(-count // GROUP), np.uint32)
-    rank_groups(work["symbols"], rank_tables()[0], ranks)
-    stream = work["stream"][: -(-bits // 8) + PADDING]
-    stream[-PADDING:] = 0
-    return LENGTH.pack(count) + with_length(entropy.compress(ranks, entropy.SYMBOLS)), stream
+    symbols = entropy.compress_bytes(work["packed_symbols"][:length])
+    headers = work["headers"][: -(-int(work["header_bits"]) // 8)]
+    end = work["field_count"]
+    words = work["fields"][end - work["word_count"] : end + WIDTH].view(np.uint8)
+    sizes = 2 * int(work["symbol_count"]) + has_gaps, len(symbols), len(headers)
+    return b"".join(map(varint, sizes)), symbols, headers, words
 
 
 def decode_block(data: Reader, target: Array, reference: Array, matrices: Array) -> None:
-    count, coded_ranks = data.length(), data.sized()
-    stream = np.frombuffer(data.rest.toreadonly(), np.uint8)
-    if count > target.size or len(stream) < PADDING:
-        raise PayloadError("the payload is malformed: a block's sizes are impossible")
-    work = workspace()
-    ranks = entropy.decompress(coded_ranks, -(-count // GROUP), np.dtype(np.uint32))
-    unrank_groups(ranks, rank_tables()[1], work["symbols"])
+    count, has_gaps = divmod(data.varint(), 2)
+    symbol_bytes, header_bytes = data.varint(), data.varint()
+    require(count <= target.size, "a block has more symbols than values")
+    packed = np.frombuffer(entropy.decompress_bytes(data.take(symbol_bytes), count), np.uint8)
+    # The words that follow the headers serve as their padding.
+    headers = np.frombuffer(data.rest.toreadonly(), np.uint8)
+    data.take(header_bytes)
+    require(len(data.rest) % 4 == 0 and len(data.rest) >= 4 * WIDTH, "a block's words are cut")
+    words, work = np.frombuffer(data.rest.toreadonly(), np.int32), workspace()
+    with filled_as_float32(target) as wide:
+        is_valid = decode_matrices(
+            *(span(wide, writeable=True), span(widened(reference)), matrices, row_stride(wide)),
+            *(headers, (packed, count, bool(has_gaps)), words, work),
+        )
+        used = -(-work["header_bits"] // 8), work["word_count"] + WIDTH
+        require(is_valid and used == (header_bytes, len(words)), "a block does not fit its tensors")
+
+
+@contextmanager
+def filled_as_float32(target: Array) -> Iterator[Array]:
+    """An array of float32 to fill, whose values then go to `target`."""
     wide = target if target.dtype == np.float32 else np.empty(target.shape, np.float32)
-    used, bits = decode_matrices(
-        _span(wide, writeable=True),
-        _span(_widened(reference)),
-        matrices,
-        _row_stride(wide),
-        count,
-        stream,
-        work,
-    )
-    if used != count or -(-bits // 8) + PADDING != len(stream):
-        raise PayloadError("the payload is malformed: a block does not match its tensors")
+    yield wide
     if supported_name(target.dtype) == "bfloat16":
         np.right_shift(wide.view(np.uint32), 16, out=target.view(np.uint16), casting="unsafe")
     elif wide is not target:
@@ -63,25 +64,25 @@ def decode_block(data: Reader, target: Array, reference: Array, matrices: Array)
             target[...] = wide
 
 
-def _widened(values: Array) -> Array:
+def widened(values: Array) -> Array:
     if supported_name(values.dtype) == "bfloat16":
         return np.left_shift(values.view(np.uint16), 16, dtype=np.uint32).view(np.float32)
     with np.errstate(invalid="ignore"):
         return values.astype(np.float32, copy=False)
 
 
-def _row_stride(values: Array) -> int:
+def row_stride(values: Array) -> int:
     if values.ndim == 1 or values.shape[1] == 1:
         return 0
     return values.shape[1] if values.flags.c_contiguous else values.strides[0] // 4
 
 
-def _span(values: Array, writeable: bool = False) -> Array:
+def span(values: Array, writeable: bool = False) -> Array:
     """The memory from a block's first value to its last, so that windows need no copy."""
-    span = values.view(np.int32)
+    flat = values.view(np.int32)
     if not values.flags.c_contiguous:
-        length = _row_stride(values) * (len(values) - 1) + values.shape[1]
-        return as_strided(span, (length,), (4,), writeable=writeable)
-    span = span.reshape(-1)
-    span.flags.writeable = writeable  # Numba would compile again for each mix of these flags.
-    return span
+        length = row_stride(values) * (len(values) - 1) + values.shape[1]
+        return as_strided(flat, (length,), (4,), writeable=writeable)
+    flat = flat.reshape(-1)
+    flat.flags.writeable = writeable  # Numba would compile again for each mix of these flags.
+    return flat

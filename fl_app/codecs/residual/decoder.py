@@ -1,24 +1,32 @@
-"""Symbols and raw bits to matrices. Every number read is checked before it is used as an index."""
+"""Headers, symbols and fields to matrices. Every number is checked before it is used as an index."""
 
 import numpy as np
-from numpy import float32
 
 from fl_app.codecs.jit import entry_point, kernel
-from fl_app.codecs.residual.bits import Bytes, Ints, Table, get_count, peek, unzigzag
+from fl_app.codecs.residual.bits import Bytes, Ints, Table, take, take_count, unzigzag
+from fl_app.codecs.residual.fields import start_buffers
 from fl_app.codecs.residual.intrinsics import as_float
 from fl_app.codecs.residual.lines import (
     FACTOR_BITS,
+    FEW_ROWS,
     copy,
-    find_changes,
     lay_out,
-    line_of,
-    list_rows,
+    place_matrix,
     predict,
-    transpose,
+    read_lines,
+    ring_start,
     unpack_factor,
+    write_lines,
 )
-from fl_app.codecs.residual.values import FIRST_LOG_SCALE, LAST_SCALE, MANTISSA, get_line
-from fl_app.codecs.residual.workspace import MOST_TERMS, Workspace
+from fl_app.codecs.residual.symbols import unpack_gaps, unpack_pairs
+from fl_app.codecs.residual.values import (
+    FIRST_LOG_SCALE,
+    LAST_SCALE,
+    MANTISSA,
+    NOWHERE,
+    take_line,
+)
+from fl_app.codecs.residual.workspace import MOST_LINES, MOST_TERMS, WINDOW, Workspace
 
 INVALID = -1
 
@@ -29,41 +37,45 @@ def decode_matrices(
     reference: Ints,
     matrices: Table,
     row_stride: int,
-    symbol_count: int,
-    stream: Bytes,
+    headers: Bytes,
+    symbols: tuple[Bytes, int, bool],
+    words: Ints,
     work: Workspace,
-) -> tuple[int, int]:
-    """Fill matrices of these shapes; return the symbols and bits used, or INVALID."""
-    count, position, end = np.int64(0), np.int64(0), np.int64(0)
+) -> bool:
+    """Fill matrices of these shapes. False if the data is malformed.
+
+    `symbols` has their bytes, their number, and whether they are packed with gaps.
+    """
+    packed, count, has_gaps = symbols
+    if not (unpack_gaps(packed, count, work) if has_gaps else unpack_pairs(packed, count, work)):
+        return False
+    work.header_bits = work.symbol_count = 0
+    start_buffers(words, work)
+    start = 0
     for index in range(len(matrices)):
-        rows, lines = matrices[index]
-        stride = row_stride or lines
-        start, end = end, end + (lines if row_stride else rows * lines)
-        lanes, position = _get_rows(
-            stream, position, values, reference, start, rows, lines, stride, work
-        )
-        if lanes == INVALID:
-            return INVALID, position
-        if lanes:
-            lay_out(lines, lanes, work)
-            starts, places = work.lane_starts[:lanes], work.line_starts[:lines]
-            transpose(reference, starts, work.reference, places)
-            dropped, decay, has_terms, position = _get_header(stream, position, lanes, work)
-            if dropped > MANTISSA:
-                return INVALID, position
-            count, position = _get_lines(
-                stream, position, symbol_count, count, lines, lanes, dropped, decay, has_terms, work
-            )
-            if count == INVALID:
-                return INVALID, position
-            transpose(work.values, places, values, starts)
-    return int(count), int(position)
+        rows, columns, stride, end = place_matrix(matrices[index], start, row_stride)
+        rows = take_rows(headers, values, reference, start, rows, columns, stride, work)
+        if rows == INVALID:
+            return False
+        if rows:
+            work.dropped = take_count(headers, work)
+            is_flat = take(headers, work, 1) == 1
+            is_too_long = rows >= FEW_ROWS if is_flat else columns > MOST_LINES
+            if is_too_long or work.dropped > MANTISSA:
+                return False
+            lay_out(rows, columns, is_flat, work)
+            read_lines(reference, work.reference[:], is_flat, work)
+            take_header(headers, work)
+            if not _take_lines(headers, words, count, work):
+                return False
+            write_lines(values, is_flat, work)
+        start = end
+    return bool(work.symbol_count == count)
 
 
 @kernel
-def _get_rows(
-    stream: Bytes,
-    position: int,
+def take_rows(
+    headers: Bytes,
     values: Ints,
     reference: Ints,
     start: int,
@@ -71,98 +83,69 @@ def _get_rows(
     columns: int,
     stride: int,
     work: Workspace,
-) -> tuple[int, int]:
-    """Copy the unchanged rows and list the others."""
-    lanes, row, in_changed = 0, 0, False
+) -> int:
+    """Copy the unchanged rows and list the others. Returns their number, or INVALID."""
+    changed, row, in_changed = 0, 0, False
     while row < rows:
-        run, position = get_count(stream, position)
-        if run > rows - row or position > 8 * len(stream):
-            return INVALID, position
-        first = start + row * stride
-        if in_changed:
-            list_rows(first, stride, work.lane_starts[lanes : lanes + run])
-            lanes += run
-        elif stride == columns:
-            copy(reference[first:], values[first : first + run * columns])
-        else:
-            for place in range(first, first + run * stride, stride):
-                copy(reference[place:], values[place : place + columns])
+        run = take_count(headers, work)
+        if run > rows - row or work.header_bits > 8 * len(headers):
+            return INVALID
+        for first in range(start + row * stride, start + (row + run) * stride, stride):
+            if in_changed:
+                work.row_starts[changed] = first
+                changed += 1
+            else:
+                copy(reference, first, values, first, columns)
         row, in_changed = row + run, not in_changed
-    return lanes, position
+    return changed
 
 
 @kernel
-def _get_header(
-    stream: Bytes, position: int, lanes: int, work: Workspace
-) -> tuple[int, float32, bool, int]:
-    dropped, position = get_count(stream, position)
-    flags, decay = peek(stream, position, 3), float32(0)
-    position += 3
-    if flags & 1:
-        decay = as_float(peek(stream, position, 32))
-        position += 32
-    for i in range(lanes):
-        work.lane_scales[i] = 0
-    if flags & 4:
-        for i in range(lanes):
-            scale, position = get_count(stream, position)
-            work.lane_scales[i] = unzigzag(scale)
-    return dropped, decay, flags & 2 != 0, position
+def take_header(headers: Bytes, work: Workspace) -> None:
+    flags = take(headers, work, 3)
+    work.decay = as_float(take(headers, work, 32) if flags & 1 else 0)
+    work.has_terms = flags & 2 != 0
+    for i in range(work.lanes):
+        work.lane_scales[i] = unzigzag(take_count(headers, work)) if flags & 4 else 0
 
 
 @kernel
-def _get_lines(
-    stream: Bytes,
-    position: int,
-    symbol_count: int,
-    count: int,
-    lines: int,
-    lanes: int,
-    dropped: int,
-    decay: float32,
-    has_terms: bool,
-    work: Workspace,
-) -> tuple[int, int]:
-    slot, previous = np.int64(0), np.int64(0)
-    for line in range(lines):
-        values = line_of(work.values, line, lanes, work)
-        reference = line_of(work.reference, line, lanes, work)
-        position += 1
-        if not peek(stream, position - 1, 1):
-            copy(reference, values)
-            continue
-        scale, terms = np.int64(0), np.int64(0)
-        if decay != 0:
-            scale, position = get_count(stream, position)
-        logarithmic = scale == 0
-        if logarithmic:
-            step, position = get_count(stream, position)
-            scale = previous = previous + unzigzag(step)
-            if has_terms:
-                terms, position = _get_terms(stream, position, slot, work)
-        in_range = 0 < scale <= LAST_SCALE and logarithmic == (scale >= FIRST_LOG_SCALE)
-        if not in_range or terms == INVALID or count + lanes > symbol_count:
-            return INVALID, position
-        predictions = predict(reference, decay, slot, terms, work)
-        position = get_line(
-            stream, position, count, values, reference, predictions, (scale, dropped), work
-        )
-        count += lanes
-        if logarithmic and has_terms:
-            find_changes(values, reference, decay, line_of(work.changes, slot, lanes, work))
-            slot += 1
-    return count, position
-
-
-@kernel
-def _get_terms(stream: Bytes, position: int, slot: int, work: Workspace) -> tuple[int, int]:
-    terms = peek(stream, position, 3)
-    position += 3
+def take_line_header(headers: Bytes, slot: int, previous: int, work: Workspace) -> int:
+    """A line's scale, or INVALID. Its terms are left in `work`."""
+    work.term_counts[slot] = 0
+    if not take(headers, work, 1):
+        return 0
+    fixed = take_count(headers, work) if work.decay != 0 else 0
+    if fixed:
+        return fixed if fixed < FIRST_LOG_SCALE else INVALID
+    scale = previous + unzigzag(take_count(headers, work))
+    terms = take(headers, work, 3) if work.has_terms else 0
+    if terms > MOST_TERMS or not FIRST_LOG_SCALE <= scale <= LAST_SCALE:
+        return INVALID
     for term in range(terms):
-        skipped, position = get_count(stream, position)
-        if term >= MOST_TERMS or skipped >= slot:
-            return INVALID, position
-        work.lags[slot, term] = skipped + 1
-        work.factors[slot, term] = unpack_factor(peek(stream, position, FACTOR_BITS))
-        position += FACTOR_BITS
-    return terms, position
+        lag = take_count(headers, work) + 1
+        if lag > min(slot, WINDOW):
+            return INVALID
+        work.lags[slot, term] = lag
+        work.factors[slot, term] = unpack_factor(take(headers, work, FACTOR_BITS))
+    work.term_counts[slot] = terms
+    return int(scale)
+
+
+@kernel
+def _take_lines(headers: Bytes, words: Ints, symbol_count: int, work: Workspace) -> bool:
+    slot, previous = 0, 0
+    for start in work.line_starts[: work.lines]:
+        scale = take_line_header(headers, slot, previous, work)
+        if scale == 0:
+            copy(work.reference[:], start, work.values[:], start, work.lanes)
+            continue
+        if scale == INVALID or work.symbol_count + work.lanes > symbol_count:
+            return False
+        predictions = predict(start, slot, np.int64(work.term_counts[slot]), work)
+        changes = NOWHERE
+        if scale >= FIRST_LOG_SCALE:
+            changes = ring_start(slot, work) if work.has_terms else changes
+            slot, previous = slot + 1, scale
+        take_line(words, start, predictions, changes, scale, work)
+    return True

@@ -1,11 +1,11 @@
-"""Matrices to symbols and raw bits. `decoder` mirrors this file."""
+"""Matrices to headers, symbols and fields. `decoder` mirrors this file."""
 
 import numpy as np
-from numpy import float32, int32
 
 from fl_app.codecs.jit import entry_point, kernel
-from fl_app.codecs.residual.bits import Bytes, Ints, Table, put, put_count, zigzag
+from fl_app.codecs.residual.bits import Ints, Table, put, put_count, zigzag
 from fl_app.codecs.residual.estimates import (
+    are_neighbours_alike,
     estimate_decay,
     first_scale,
     fit_lanes,
@@ -13,27 +13,27 @@ from fl_app.codecs.residual.estimates import (
     level_lanes,
     line_scale,
 )
+from fl_app.codecs.residual.fields import pack_fields
 from fl_app.codecs.residual.intrinsics import as_bits, bit_length
 from fl_app.codecs.residual.lines import (
     FACTOR_BITS,
-    find_changes,
+    FEW_ROWS,
     lay_out,
-    line_of,
-    list_rows,
     pack_factor,
+    place_matrix,
     predict,
-    transpose,
+    read_lines,
+    ring_start,
 )
+from fl_app.codecs.residual.symbols import are_sparse, pack_gaps, pack_pairs
 from fl_app.codecs.residual.terms import choose_terms
-from fl_app.codecs.residual.values import FIRST_LOG_SCALE, IMPLIED_ONE, put_line
-from fl_app.codecs.residual.workspace import Workspace
+from fl_app.codecs.residual.values import FIRST_LOG_SCALE, IMPLIED_ONE, NOWHERE, put_line
+from fl_app.codecs.residual.workspace import SAMPLED_LANES, Workspace
 
 # With fewer lines or lanes than this, scales and terms for them cost more than they save.
 FEWEST = 8
 # With this many lanes to a line, as in LoRA, lane scales may cost more than they save.
 THIN = 16
-# Lane scales are fitted on about this many lines.
-SAMPLED_LINES = 64
 
 
 @entry_point
@@ -43,156 +43,129 @@ def encode_matrices(
     matrices: Table,
     row_stride: int,
     fewest_searched_lanes: int,
-    stream: Bytes,
     work: Workspace,
-) -> tuple[int, int]:
-    """Code matrices of these shapes; return the counts of symbols and of bits.
+) -> tuple[bool, int]:
+    """Code matrices of these shapes into `work`.
 
-    With a `row_stride` they lie side by side in one tensor, and without it end to end.
+    Returns whether the symbols are packed with gaps, and how many bytes they take.
     """
-    count, position, end = np.int64(0), np.int64(0), np.int64(0)
+    work.header_bits = work.symbol_count = work.field_count = 0
+    start = 0
     for index in range(len(matrices)):
-        rows, lines = matrices[index]
-        stride = row_stride or lines
-        start, end = end, end + (lines if row_stride else rows * lines)
-        lanes, dropped, position = _put_rows(
-            stream, position, values, reference, start, rows, lines, stride, work
-        )
-        if lanes:
-            lay_out(lines, lanes, work)
-            starts, places = work.lane_starts[:lanes], work.line_starts[:lines]
-            transpose(values, starts, work.values, places)
-            transpose(reference, starts, work.reference, places)
-            decay, has_terms, has_scales = _analyse(lines, lanes, fewest_searched_lanes, work)
-            position = _put_header(
-                stream, position, lanes, dropped, decay, has_terms, has_scales, work
-            )
-            count, position = _put_lines(
-                stream, position, count, lines, lanes, dropped, decay, has_terms, work
-            )
-    return int(count), int(position)
+        rows, columns, stride, end = place_matrix(matrices[index], start, row_stride)
+        rows = _put_rows(values, reference, start, rows, columns, stride, work)
+        if rows:
+            work.dropped = _zero_bits(values, rows, columns, work)
+            is_flat = rows < min(FEW_ROWS, columns)
+            if is_flat and rows >= max(fewest_searched_lanes, FEWEST):
+                is_flat = not are_neighbours_alike(values, reference, rows, columns, work)
+            lay_out(rows, columns, is_flat, work)
+            read_lines(values, work.values[:], is_flat, work)
+            read_lines(reference, work.reference[:], is_flat, work)
+            _put_header(is_flat, _analyse(fewest_searched_lanes, work), work)
+            _put_lines(work)
+        start = end
+    pack_fields(work)
+    has_gaps = are_sparse(work)
+    return has_gaps, pack_gaps(work) if has_gaps else pack_pairs(work)
 
 
 @kernel
 def _put_rows(
-    stream: Bytes,
-    position: int,
-    values: Ints,
-    reference: Ints,
-    start: int,
-    rows: int,
-    columns: int,
-    stride: int,
-    work: Workspace,
-) -> tuple[int, int, int]:
-    """Write which rows changed, as alternating runs. Count them and the always-zero low bits."""
-    lanes, run, in_changed, used_bits = 0, 0, False, int32(IMPLIED_ONE)
-    # A single column is one row here, or its runs would cost a bit a value.
-    group = rows if columns == 1 else 1
-    for row in range(0, rows, group):
-        first = start + row * stride
-        new, old = values[first : first + group * columns], reference[first:]
-        differs = int32(0)
-        for i in range(len(new)):
-            differs = int32(differs | new[i] ^ old[i])
-            used_bits = int32(used_bits | new[i])
-        if (differs != 0) != in_changed:
-            position = put_count(stream, position, run)
-            run, in_changed = 0, not in_changed
-        run += group
-        if differs:
-            list_rows(first, stride, work.lane_starts[lanes : lanes + group])
-            lanes += group
-    return lanes, bit_length(used_bits & -used_bits) - 1, put_count(stream, position, run)
+    values: Ints, reference: Ints, start: int, rows: int, columns: int, stride: int, work: Workspace
+) -> int:
+    """Write which rows changed, as alternating runs. List those rows, and return their number."""
+    changed, run, in_changed = 0, 0, False
+    for first in range(start, start + rows * stride, stride):
+        differs = values[first] != reference[first]
+        if not differs:
+            new, old = values[first : first + columns], reference[first:]
+            for i in range(columns):
+                differs |= new[i] != old[i]
+        if differs != in_changed:
+            put_count(work, run)
+            run, in_changed = 0, differs
+        run += 1
+        work.row_starts[changed] = first
+        changed += differs
+    put_count(work, run)
+    return changed
 
 
 @kernel
-def _analyse(
-    lines: int, lanes: int, fewest_searched_lanes: int, work: Workspace
-) -> tuple[float32, bool, bool]:
-    decay = estimate_decay(lines, lanes, work)
-    level_lanes(lanes, work)
-    slots, searched = np.int64(0), lanes >= max(fewest_searched_lanes, FEWEST)
-    for line in range(lines):
-        values = line_of(work.values, line, lanes, work)
-        reference = line_of(work.reference, line, lanes, work)
-        work.line_scales[line] = first_scale(values, reference, decay, work)
+def _zero_bits(values: Ints, rows: int, columns: int, work: Workspace) -> int:
+    """How many low bits are zero in all values of the changed rows."""
+    used = np.int32(IMPLIED_ONE)
+    for first in work.row_starts[:rows]:
+        row = values[first : first + columns]
+        for i in range(columns):
+            used = np.int32(used | row[i])
+        if used & 1:
+            break
+    return int(bit_length(used & -used) - 1)
+
+
+@kernel
+def _analyse(fewest_searched_lanes: int, work: Workspace) -> bool:
+    """Choose the decay, the terms and the lanes' scales. Returns whether there are such scales."""
+    work.decay, work.has_terms = estimate_decay(work), False
+    level_lanes(work)
+    slots, lanes, sample = 0, work.lanes, min(work.lanes, SAMPLED_LANES)
+    for line in range(work.lines):
+        work.line_scales[line] = first_scale(work.line_starts[line], work)
         if work.line_scales[line] >= FIRST_LOG_SCALE:
-            if searched:
-                find_changes(values, reference, decay, line_of(work.changes, slots, lanes, work))
-            work.term_counts[slots] = 0
+            work.slot_starts[slots], work.term_counts[slots] = work.line_starts[line], 0
             slots += 1
     if slots < FEWEST:
-        return decay, False, False
-    # Odd, so that it does not always land on the same kernel tap.
-    stride = slots // SAMPLED_LINES | 1
-    fit_lanes(lines, lanes, decay, stride, work)
-    has_terms = searched and choose_terms(slots, lanes, work)
-    if has_terms:
-        fit_lanes(lines, lanes, decay, stride, work)
-    has_scales = lanes < THIN * slots or lane_scales_pay(slots, lanes, work)
-    if not has_scales:
-        level_lanes(lanes, work)
-    return decay, has_terms, bool(has_scales)
+        return False
+    fit_lanes(slots, sample, work)
+    if lanes >= max(fewest_searched_lanes, FEWEST):
+        work.has_terms = choose_terms(slots, sample, work)
+    if lanes >= THIN * slots and not lane_scales_pay(slots, sample, work):
+        level_lanes(work)
+        return False
+    if work.has_terms or lanes > sample:
+        fit_lanes(slots, lanes, work)
+    return True
 
 
 @kernel
-def _put_header(
-    stream: Bytes,
-    position: int,
-    lanes: int,
-    dropped: int,
-    decay: float32,
-    has_terms: bool,
-    has_scales: bool,
-    work: Workspace,
-) -> int:
-    position = put_count(stream, position, dropped)
-    position = put(stream, position, (decay != 0) | has_terms << 1 | has_scales << 2, 3)
-    if decay != 0:
-        position = put(stream, position, as_bits(decay) & 0xFFFFFFFF, 32)
+def _put_header(is_flat: bool, has_scales: bool, work: Workspace) -> None:
+    put_count(work, work.dropped)
+    put(work, is_flat | (work.decay != 0) << 1 | work.has_terms << 2 | has_scales << 3, 4)
+    if work.decay != 0:
+        put(work, as_bits(work.decay) & 0xFFFFFFFF, 32)
     if has_scales:
-        for i in range(lanes):
-            position = put_count(stream, position, zigzag(np.int64(work.lane_scales[i])))
-    return position
+        for i in range(work.lanes):
+            put_count(work, zigzag(np.int64(work.lane_scales[i])))
 
 
 @kernel
-def _put_lines(
-    stream: Bytes,
-    position: int,
-    count: int,
-    lines: int,
-    lanes: int,
-    dropped: int,
-    decay: float32,
-    has_terms: bool,
-    work: Workspace,
-) -> tuple[int, int]:
-    slot, previous = np.int64(0), np.int64(0)
-    for line in range(lines):
-        scale = np.int64(work.line_scales[line])
-        position = put(stream, position, scale != 0, 1)
+def _put_lines(work: Workspace) -> None:
+    slot, previous = 0, 0
+    for line in range(work.lines):
+        start, scale = work.line_starts[line], np.int64(work.line_scales[line])
+        put(work, np.int64(scale != 0), 1)
         if scale == 0:
             continue
-        values = line_of(work.values, line, lanes, work)
-        reference = line_of(work.reference, line, lanes, work)
-        logarithmic = scale >= FIRST_LOG_SCALE
-        terms = work.term_counts[slot] if logarithmic else 0
-        predictions = predict(reference, decay, slot, terms, work)
-        if decay != 0:
-            position = put_count(stream, position, 0 if logarithmic else scale)
-        if logarithmic:
-            scale = line_scale(values, reference, predictions, work)
-            position = put_count(stream, position, zigzag(scale - previous))
-            if has_terms:
-                position = put(stream, position, terms, 3)
-            for term in range(terms):
-                position = put_count(stream, position, work.lags[slot, term] - 1)
-                position = put(stream, position, pack_factor(work.factors[slot, term]), FACTOR_BITS)
+        has_slot = scale >= FIRST_LOG_SCALE
+        terms = np.int64(work.term_counts[slot] if has_slot else 0)
+        predictions, changes = predict(start, slot, terms, work), NOWHERE
+        if work.decay != 0:
+            put_count(work, 0 if has_slot else scale)
+        if has_slot:
+            scale = line_scale(start, predictions, work)
+            put_count(work, zigzag(scale - previous))
+            if work.has_terms:
+                _put_terms(slot, terms, work)
+                changes = ring_start(slot, work)
             slot, previous = slot + 1, scale
-        position = put_line(
-            stream, position, count, values, reference, predictions, (scale, dropped), work
-        )
-        count += lanes
-    return count, position
+        put_line(start, predictions, changes, scale, work)
+
+
+@kernel
+def _put_terms(slot: int, terms: int, work: Workspace) -> None:
+    put(work, terms, 3)
+    for term in range(terms):
+        put_count(work, work.lags[slot, term] - 1)
+        put(work, pack_factor(work.factors[slot, term]), FACTOR_BITS)

@@ -3,128 +3,169 @@
 import math
 
 import numpy as np
-from numpy import float32, int32
+from numpy import float32
 
 from fl_app.codecs.jit import estimator, inlined, kernel
 from fl_app.codecs.residual.bits import Ints, zigzag
-from fl_app.codecs.residual.intrinsics import as_bits, as_float, bit_length
-from fl_app.codecs.residual.lines import line_of, predict, usable
+from fl_app.codecs.residual.intrinsics import as_bits, bit_length
+from fl_app.codecs.residual.lines import MAGNITUDE, change_of, usable
 from fl_app.codecs.residual.values import FIRST_LOG_SCALE, LAST_SCALE
+from fl_app.codecs.residual.vectors import (
+    WIDTH,
+    Vector,
+    as_floats,
+    as_ints,
+    filled,
+    larger,
+    load,
+    mask_bits,
+    places,
+    smaller,
+    store,
+    to_floats,
+    total,
+    where,
+)
 from fl_app.codecs.residual.workspace import Workspace
 
-DECAY_PROBES = 12
+DECAY_PROBES, DECAY_LANES = 12, 512
 # A mean error below this many last places is taken for the rounding of repeated decay steps.
 ROUNDING_PLACES = 64
 # In quarter octaves; makes a symbol's step about the mean error.
 STEP_BIAS = 2
+# Lane scales are fitted on about this many lines.
+SAMPLED_LINES = 64
+# Neighbours in a row are alike if the square of their correlation is above this.
+ALIKE = 0.15
 
 
 @inlined
-def quarter_octaves(size: float32) -> int:
-    return int(as_bits(size) >> 21)
+def _size(numbers: Vector) -> Vector:
+    return as_floats(as_ints(usable(numbers)) & MAGNITUDE)
 
 
 @estimator
-def estimate_decay(lines: int, lanes: int, work: Workspace) -> float32:
+def are_neighbours_alike(
+    values: Ints, reference: Ints, rows: int, columns: int, work: Workspace
+) -> bool:
+    """Whether a value's change says much about the next in its row, as with pixels."""
+    products = energies = filled(0.0)
+    for start in work.row_starts[: min(rows, 4)]:
+        for i in range(start, start + columns - WIDTH, WIDTH):
+            change = change_of(load(values, i), load(reference, i), float32(0))
+            products += change * change_of(load(values, i + 1), load(reference, i + 1), float32(0))
+            energies += change * change
+    return bool((total(products) / total(energies)) ** 2 > ALIKE + 4 / columns)
+
+
+@estimator
+def estimate_decay(work: Workspace) -> float32:
     """The slope of change against weight, on the line that follows it most closely."""
+    lanes = min(work.lanes, DECAY_LANES)
     decay, closest = float32(0), 0.5 + 4 / lanes
-    for line in range(min(lines, DECAY_PROBES, 1 + lines // 16)):
-        values = line_of(work.values, line, lanes, work)
-        reference = line_of(work.reference, line, lanes, work)
-        both = of_start = of_change = float32(0)
-        for i in range(lanes):
-            start = as_float(reference[i])
-            change = as_float(values[i]) - start
-            both += start * change
-            of_start += start * start
+    for start in work.line_starts[: min(work.lines, DECAY_PROBES, 1 + work.lines // 16)]:
+        both = of_start = of_change = filled(0.0)
+        for i in range(start, start + lanes, WIDTH):
+            held = as_floats(load(work.reference, i))
+            change = as_floats(load(work.values, i)) - held
+            both += held * change
+            of_start += held * held
             of_change += change * change
-        if of_start > 0 and of_change > 0:
-            slope = both / of_start
-            if slope * (both / of_change) > closest and 2.0**-40 <= abs(slope) <= 1:
-                decay, closest = slope, float(slope * (both / of_change))
+        slope = total(both) / total(of_start)
+        closeness = slope * (total(both) / total(of_change))
+        if closeness > closest and 2.0**-40 <= abs(slope) <= 1:
+            decay, closest = slope, closeness
     return decay
 
 
-@kernel
-def differ(values: Ints, reference: Ints) -> bool:
-    differences = int32(0)
-    for i in range(len(values)):
-        differences = int32(differences | values[i] ^ reference[i])
-    return bool(differences)
-
-
 @estimator
-def first_scale(values: Ints, reference: Ints, decay: float32, work: Workspace) -> int:
+def first_scale(start: int, work: Workspace) -> int:
     """A line's scale if it is unchanged or only decayed, else FIRST_LOG_SCALE for now."""
-    if values[0] == reference[0] and not differ(values, reference):
+    for i in range(start, start + work.lanes, WIDTH):
+        if mask_bits(load(work.values, i) != load(work.reference, i)):
+            break
+    else:
         return 0
-    if decay == 0:
+    if work.decay == 0:
         return FIRST_LOG_SCALE
-    predictions = predict(reference, decay, 0, 0, work)
-    places = float32(0)
-    for i in range(len(values)):
-        places += min(abs(float32(int32(values[i] - predictions[i]))), float32(4096))
-    mean = places / len(values)
-    return int(1 + bit_length(int(1.5 * mean))) if mean < ROUNDING_PLACES else FIRST_LOG_SCALE
+    distance = 0.0
+    for i in range(start, start + work.lanes, WIDTH):
+        held = as_floats(load(work.reference, i))
+        error = to_floats(load(work.values, i) - as_ints(held + work.decay * held))
+        distance += total(smaller(_size(error), 4096))
+        if distance >= ROUNDING_PLACES * work.lanes:
+            return FIRST_LOG_SCALE
+    return int(1 + bit_length(int(1.5 * distance / work.lanes)))
 
 
 @estimator
-def mean_error(values: Ints, reference: Ints, predictions: Ints, work: Workspace) -> float32:
-    """The weighted mean error of the values that changed. Leaves each error in `work.sums`."""
-    total = count = float32(0)
-    for i in range(len(values)):
-        changed = float32(values[i] != reference[i])
-        error = abs(usable(as_float(values[i]) - as_float(predictions[i]))) * changed
-        work.sums[i] = error
-        total += error * work.lane_weights[i]
-        count += changed
-    return total / count
-
-
-@estimator
-def line_scale(values: Ints, reference: Ints, predictions: Ints, work: Workspace) -> int:
-    scale = quarter_octaves(mean_error(values, reference, predictions, work)) + STEP_BIAS
+def line_scale(start: int, predictions: int, work: Workspace) -> int:
+    """From the weighted mean error of the values that changed."""
+    errors, count = filled(0.0), filled(0)
+    for i in range(0, work.lanes, WIDTH):
+        value = load(work.values, start + i)
+        is_changed = value != load(work.reference, start + i)
+        error = _size(as_floats(value) - as_floats(load(work.reference, predictions + i)))
+        errors += where(is_changed, error, 0) * load(work.lane_weights, i)
+        count -= is_changed
+    scale = (as_bits(total(errors) / total(to_floats(count))) >> 21) + STEP_BIAS
     return int(min(max(scale, FIRST_LOG_SCALE), LAST_SCALE))
 
 
 @estimator
-def fit_lanes(lines: int, lanes: int, decay: float32, stride: int, work: Workspace) -> None:
-    """Refine each lane's weight, the inverse of its relative error, on every `stride`-th line."""
-    totals, counts = work.lane_totals, work.lane_counts
-    for i in range(lanes):
-        totals[i] = counts[i] = 0
-    slot = np.int64(0)
-    for line in range(lines):
-        if work.line_scales[line] < FIRST_LOG_SCALE:
-            continue
-        if slot % stride == 0:
-            values = line_of(work.values, line, lanes, work)
-            reference = line_of(work.reference, line, lanes, work)
-            predictions = predict(reference, decay, slot, work.term_counts[slot], work)
-            inverse = usable(float32(1) / mean_error(values, reference, predictions, work))
-            for i in range(lanes):
-                totals[i] += work.sums[i] * inverse
-                counts[i] += float32(work.sums[i] > float32(0))
-        slot += 1
-    for i in range(lanes):
-        size = totals[i] / counts[i] if totals[i] > float32(0) else float32(1)
-        size = min(max(size, float32(2.0**-30)), float32(2.0**30))
-        work.lane_weights[i] = float32(1) / size
-        work.lane_scales[i] = quarter_octaves(size) - quarter_octaves(float32(1))
+def _find_errors(slot: int, lanes: int, work: Workspace) -> float32:
+    """Leave the size of each of a slot's errors in `work.errors`, and return their mean."""
+    start, errors, count = work.slot_starts[slot], filled(0.0), filled(0)
+    for i in range(0, lanes, WIDTH):
+        value, held = load(work.values, start + i), load(work.reference, start + i)
+        error = change_of(value, held, work.decay)
+        for term in range(work.term_counts[slot]):
+            at = work.slot_starts[slot - work.lags[slot, term]] + i
+            change = change_of(load(work.values, at), load(work.reference, at), work.decay)
+            error -= work.factors[slot, term] * change
+        error = where(value != held, _size(error), 0)
+        store(work.errors, i, error)
+        errors += error * load(work.lane_weights, i)
+        count -= value != held
+    mean: float32 = total(errors) / total(to_floats(count))
+    return mean
+
+
+@estimator
+def fit_lanes(slots: int, lanes: int, work: Workspace) -> None:
+    """Refine the first lanes' weights, which are the inverses of their relative errors."""
+    for i in range(0, lanes, WIDTH):
+        store(work.lane_totals, i, filled(0.0))
+        store(work.lane_counts, i, filled(0.0))
+    # Odd, so that it does not always land on the same kernel tap.
+    for slot in range(0, slots, slots // SAMPLED_LINES | 1):
+        inverse = usable(filled(1 / _find_errors(slot, lanes, work)))
+        for i in range(0, lanes, WIDTH):
+            errors = load(work.errors, i)
+            store(work.lane_totals, i, load(work.lane_totals, i) + errors * inverse)
+            store(work.lane_counts, i, load(work.lane_counts, i) - to_floats(errors > 0))
+    for i in range(0, lanes, WIDTH):
+        totals = load(work.lane_totals, i)
+        size = where(totals > 0, totals / load(work.lane_counts, i), 1)
+        size = smaller(larger(size, 2.0**-30), 2.0**30)
+        store(work.lane_weights, i, where(places() < work.lanes - i, 1 / size, 0))
+        store(work.lane_scales, i, (as_ints(size) >> 21) - 4 * 127)
 
 
 @estimator
 def lane_scales_pay(slots: int, lanes: int, work: Workspace) -> bool:
-    """Whether the fitted scales save more bits than they take, if errors are Laplacian."""
+    """Whether the first lanes' scales save more bits than they take, if errors are Laplacian."""
     sizes, octaves, cost = 0.0, 0.0, 0
     for i in range(lanes):
         sizes += 1 / work.lane_weights[i]
-        octaves -= math.log2(work.lane_weights[i])
+        # A scale is a logarithm that is rounded down, by this much on average.
+        octaves += work.lane_scales[i] / 4 + 0.18
         cost += 2 * bit_length(zigzag(np.int64(work.lane_scales[i])) + 1) - 1
     return slots * (lanes * math.log2(sizes / lanes) - octaves) > cost
 
 
 @kernel
-def level_lanes(lanes: int, work: Workspace) -> None:
-    for i in range(lanes):
-        work.lane_weights[i], work.lane_scales[i] = 1, 0
+def level_lanes(work: Workspace) -> None:
+    for i in range(0, work.lanes, WIDTH):
+        store(work.lane_weights, i, filled(1.0))
+        store(work.lane_scales, i, filled(0))

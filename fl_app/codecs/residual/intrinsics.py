@@ -35,20 +35,6 @@ def store_word(_typing: Any, buffer: Any, offset: Any, word: Any) -> Any:
 
 
 @intrinsic
-def sign_bits(_typing: Any, buffer: Any, offset: Any) -> Any:
-    """The top bits of 64 bytes, as one word."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        vector = ir.VectorType(ir.IntType(8), 64)
-        loaded = builder.load(
-            _address(context, builder, signature.args[0], args[0], args[1], vector), align=1
-        )
-        return builder.bitcast(builder.icmp_signed("<", loaded, vector(None)), ir.IntType(64))
-
-    return types.int64(buffer, types.int64), generate
-
-
-@intrinsic
 def bit_length(_typing: Any, value: Any) -> Any:
     def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         return builder.sub(ir.IntType(64)(64), builder.ctlz(args[0], ir.IntType(1)(0)))
@@ -72,22 +58,12 @@ def as_bits(_typing: Any, value: Any) -> Any:
     return types.int32(types.float32), generate
 
 
-def _on_int32(operation: str) -> Any:
-    """Numba widens integers to 64 bits, which halves the lanes of a vectorized shift."""
+@intrinsic
+def bit_count(_typing: Any, value: Any) -> Any:
+    def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return builder.ctpop(args[0])
 
-    def typed(_typing: Any, value: Any, count: Any) -> Any:
-        def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-            return getattr(builder, operation)(*args)
-
-        return types.int32(types.int32, types.int32), generate
-
-    typed.__name__ = operation
-    return intrinsic(typed)
-
-
-shift_left = _on_int32("shl")
-shift_right = _on_int32("lshr")
-shift_signed = _on_int32("ashr")
+    return types.int64(types.int64), generate
 
 
 @intrinsic

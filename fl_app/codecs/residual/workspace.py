@@ -14,43 +14,61 @@ MOST_STRIPS = 3
 # A line is predicted from at most MOST_TERMS of the WINDOW lines before it.
 MOST_TERMS = 6
 WINDOW = 32
-LINE_PADDING = 8
+# Terms are chosen on this many lanes.
+SAMPLED_LANES = 160
 
-# The odd sizes keep the arrays off each other's cache sets.
-_MATRIX = MOST_VALUES + LINE_PADDING * MOST_LINES + 80
+# Whole cache lines, but an odd number, which keeps the arrays off each other's cache sets.
 _LANES = MOST_VALUES + 80
+_MATRIX = _LANES + 16 * MOST_LINES
+_SYMBOLS = MOST_STRIPS * MOST_VALUES + 320
+# At worst each value is a matrix, and takes two whole vectors of fields.
+_FIELDS = 16 * MOST_VALUES + 80
 _LAYOUT = np.dtype(
     [
-        # A block's output. At worst each value is a matrix, with headers and the longest codes.
-        ("symbols", np.uint8, MOST_STRIPS * _LANES),
-        ("stream", np.uint8, 64 * MOST_VALUES),
-        # The changed rows of a matrix, transposed: a column is a line, a row is a lane.
+        # A block's data.
+        ("headers", np.uint8, 64 * MOST_VALUES),
+        ("symbols", np.uint8, _SYMBOLS),
+        ("packed_symbols", np.uint8, _SYMBOLS),
+        ("fields", np.int32, _FIELDS),
+        ("widths", np.uint8, _FIELDS + 48),
+        # The changed rows of a matrix, line by line. A line's predictions follow the reference.
         ("values", np.int32, _MATRIX),
-        ("reference", np.int32, _MATRIX),
+        ("reference", np.int32, _MATRIX + _LANES),
+        ("row_starts", np.int64, _LANES),
+        ("line_starts", np.int64, MOST_LINES + 8),
+        # The changes of the latest lines, in a ring.
         ("changes", np.float32, _MATRIX),
-        ("lane_starts", np.int64, _LANES),
-        ("line_starts", np.int64, MOST_LINES),
-        # By lane. Arrays that kernels take as arguments must lie before those that they name:
-        # LLVM tests all the latter as one range for overlap, and on overlap does not vectorize.
-        ("predictions", np.int32, _LANES),
+        # By lane.
         ("lane_scales", np.int32, _LANES),
         ("lane_weights", np.float32, _LANES),
         ("lane_totals", np.float32, _LANES),
         ("lane_counts", np.float32, _LANES),
-        ("sums", np.float32, _LANES),
-        ("fields", np.int32, _LANES),
-        ("widths", np.int32, _LANES),
-        ("first", np.int32, _LANES),
-        ("second", np.int32, _LANES),
-        ("marks", np.int32, _LANES),
-        # By line.
+        ("errors", np.float32, _LANES),
+        # By line, and by slot.
         ("line_scales", np.int32, MOST_LINES),
+        ("slot_starts", np.int64, MOST_LINES),
         ("term_counts", np.int32, MOST_LINES),
         ("lags", np.int32, (MOST_LINES, MOST_TERMS)),
         ("factors", np.float32, (MOST_LINES, MOST_TERMS)),
-        # For choosing terms.
-        ("gram", np.float32, (MOST_LINES, 2 * WINDOW + 1)),
-        ("search", np.float32, (MOST_TERMS + 3, WINDOW)),
+        # For choosing terms. The first WINDOW lines stay zero, and come before slot 0.
+        ("samples", np.float32, (WINDOW + MOST_LINES) * SAMPLED_LANES),
+        ("energies", np.float32, WINDOW + MOST_LINES),
+        ("gram", np.float32, (WINDOW + MOST_LINES) * (2 * WINDOW + 1)),
+        ("search", np.float32, (MOST_TERMS + 2) * WINDOW),
+        # The decoder's eight buffers of bits.
+        ("held_bits", np.int32, 8),
+        ("held_counts", np.int32, 8),
+        # How much of the block's data has been written or read.
+        ("header_bits", np.int64),
+        ("symbol_count", np.int64),
+        ("field_count", np.int64),
+        ("word_count", np.int64),
+        # The matrix in hand.
+        ("lines", np.int64),
+        ("lanes", np.int64),
+        ("dropped", np.int64),
+        ("has_terms", np.bool_),
+        ("decay", np.float32),
     ],
     align=True,
 )
