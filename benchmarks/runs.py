@@ -66,7 +66,7 @@ def run_once(options: Options, arguments: argparse.Namespace, launched: bool = F
         places["dataset"] = arguments.cifar
     config = RunConfig.parse(options | places)
     name = xxhash.xxh3_64_hexdigest(config.model_dump_json(exclude_defaults=True).encode())
-    folder = RunFolder(str(arguments.results / f"{name}-launched" if launched else name))
+    folder = RunFolder(str(arguments.results / (f"{name}-launched" if launched else name)))
     if not folder.summary.exists():
         config = config.updated({"out": str(folder.path), "resume": True})
         if launched:
