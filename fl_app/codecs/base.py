@@ -15,13 +15,14 @@ from fl_app.errors import InputError, first_few
 
 @dataclass(frozen=True)
 class Job:
-    """The keywords of `Codec.encode`. Lossless codecs need none of them."""
+    """The keywords of `Codec.encode`, and the model's depth. Lossless codecs need none of them."""
 
     seed: int | None
     exact: frozenset[str]
     averaged: int
     alone: bool
     changes: frozenset[str]
+    layers: int
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,8 @@ class Codec(Specified, ABC):
         held = Reference(reference) if reference and self.uses_reference else None
         arrays = contiguous(arrays)
         layout = layout_of(arrays)
-        job = Job(seed, check_exact(exact, arrays), averaged, alone, frozenset(changes))
+        exact = check_exact(exact, arrays)
+        job = Job(seed, exact, averaged, alone, frozenset(changes), layout.layers)
         body = self.encode_body(layout, arrays, held.matched(layout) if held else {}, job)
         return frame(self.spec, layout, held, body, self.format_version)
 

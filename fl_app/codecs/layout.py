@@ -41,6 +41,11 @@ class Layout:
         return sum(dtype.itemsize * math.prod(shape) for _, dtype, shape in self.tensors)
 
     @cached_property
+    def layers(self) -> int:
+        """How many tensors have several axes, as the weights of a layer do."""
+        return sum(len(shape) > 1 for _, _, shape in self.tensors)
+
+    @cached_property
     def _blank(self) -> dict[str, Any]:
         return {
             name: np.empty(shape, dtype) if 0 in shape else None

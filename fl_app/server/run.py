@@ -9,10 +9,10 @@ from fl_app.codecs import Arrays
 from fl_app.codecs.layout import layout_of
 from fl_app.config import RunConfig
 from fl_app.errors import InputError
+from fl_app.privacy.downlink import downlink_of
 from fl_app.privacy.planning import first_state
 from fl_app.runs import RunFolder
 from fl_app.runs.events import Record, Report, describe
-from fl_app.server.links import codecs_of
 from fl_app.server.option_checks import check_options_apply
 from fl_app.server.recorded_rounds import Training
 from fl_app.server.state import RunState, earlier_state
@@ -69,7 +69,8 @@ def _meet_clients(
     brief = workload.brief
     wire = CodecGrid(
         DelayingGrid(grid) if config.slow_share else grid,
-        *codecs_of(config),
+        config.codec,
+        downlink_of(config),
         error_feedback=config.error_feedback,
         exact=workload.exact_tensors(),
         variances=workload.buffers(),  # Naming them all spares the wire a guess.

@@ -42,6 +42,7 @@ FED_BACK_STEP = 4.5
 STEP_TO_WEIGHTS = 0.12
 # That limit stops at this step, since finer factors would mostly carry the uplinks' noise.
 FINEST_STEP = 2.0
+FINEST_EXPONENT = 2
 # A sketch brings the error down to these shares of the squared step and of the weights' power.
 ERROR_TO_STEP = 0.2
 ERROR_TO_WEIGHTS = 0.06
@@ -49,6 +50,10 @@ ERROR_TO_WEIGHTS = 0.06
 LEAST_ERROR_TO_UPDATE = 0.5
 # It captures at least this share of its power, so that everything arrives in the end.
 LEAST_CAPTURED = 0.05
+# The errors of successive layers add up, and factors catch less of a deep model's updates. The
+# share therefore rises to this between these two numbers of layers.
+CAPTURED_IF_DEEP = 0.45
+SHALLOW, DEEP = 4, 12
 
 
 @dataclass(frozen=True)
@@ -67,7 +72,7 @@ class Precision:
             rest = USUAL_REST / max(self.quality, 1)
             return math.sqrt(STEP_TO_NOISE * (noise + rest) * power)
         largeness = _largeness(size)
-        by_weights = max(math.sqrt(STEP_TO_WEIGHTS / strain), FINEST_STEP * largeness)
+        by_weights = max(math.sqrt(STEP_TO_WEIGHTS / strain), FINEST_STEP * largeness**FINEST_EXPONENT)
         return min(FED_BACK_STEP * largeness, by_weights) * math.sqrt(power / self.quality)
 
     def share(self, size: int, power: float, strain: float, rest: float) -> float:
@@ -77,7 +82,9 @@ class Precision:
         if self.avoids_bias:
             odds = min(rest / power / self._noise(size, strain), HIGHEST_ODDS * self.quality)
             return odds / (1 + odds)
-        most_error = 1 - LEAST_CAPTURED * min(self.quality, 1)
+        depth = min(max((self.job.layers - SHALLOW) / (DEEP - SHALLOW), 0), 1)
+        least_captured = LEAST_CAPTURED + depth * (CAPTURED_IF_DEEP - LEAST_CAPTURED)
+        most_error = 1 - least_captured * min(self.quality, 1)
         return max(1 - min(self._error(size, strain), most_error) * power / rest, 0)
 
     def small_steps(self, sizes: Array) -> Array:

@@ -37,11 +37,10 @@ def low_bits(values: Vector, widths: Vector) -> Vector:
 
 
 @inlined
-def put_fields(work: Workspace, count: int, values: Vector, widths: Vector) -> int:
-    """Note the low bits of each value after `count` earlier fields. Returns the new count."""
-    store(work.fields, count, values)
-    store(work.widths, count, widths)
-    return count + WIDTH
+def put_fields(work: Workspace, place: int, values: Vector, widths: Vector) -> None:
+    """Note the low bits of each value, to be packed later."""
+    store(work.fields, place, values)
+    store(work.widths, place, widths)
 
 
 @kernel

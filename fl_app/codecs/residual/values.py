@@ -1,6 +1,7 @@
 """One line of float32 values against their predictions: a small symbol and raw bits each.
 
-Values travel as their bit patterns. docs/format.md defines the terms used here.
+Values travel as their bit patterns. docs/format.md defines the terms used here. A line takes
+several short loops, since a processor overlaps their turns better than those of one long loop.
 """
 
 from fl_app.codecs.jit import inlined, kernel
@@ -36,16 +37,6 @@ LAST_SCALE = 1023
 # The values of a line that has no changes to keep.
 NOWHERE = -1
 
-type Rules = tuple[int, int, int, int, int]
-
-
-@inlined
-def _rules(scale: int, dropped: int) -> Rules:
-    """A line's constants, such that both kinds of scale take the same path without a branch."""
-    if scale < FIRST_LOG_SCALE:
-        return 0, MANTISSA, 0, scale - 1, dropped
-    return scale, 253, MANTISSA - dropped, 0, dropped
-
 
 @inlined
 def _ordinal(raised: Vector) -> Vector:
@@ -54,71 +45,82 @@ def _ordinal(raised: Vector) -> Vector:
     return larger(raised, linear)
 
 
-@inlined
-def _expect(prediction: Vector, lane_scales: Vector, rules: Rules) -> tuple[Vector, Vector, Vector]:
-    """The base, the prediction's signed ordinal, and the width of the raw field."""
-    scale, highest_base, widest, narrowest, dropped = rules
-    base = smaller(larger((lane_scales + scale) >> 2, MANTISSA), highest_base) << MANTISSA
-    ordinal = _ordinal((prediction & MAGNITUDE) - base)
-    centre = (ordinal + (1 << dropped >> 1)) >> dropped ^ prediction >> 31
-    width = larger(smaller(widest + 1 - (ordinal >> MANTISSA), widest), narrowest)
-    return base, centre, width
+@kernel
+def _expect(predictions: int, scale: int, work: Workspace) -> None:
+    """Find each lane's base, its prediction's signed ordinal, and the width of its field."""
+    dropped = work.dropped
+    # With these, both kinds of scale take the same path.
+    if scale < FIRST_LOG_SCALE:
+        highest_base, widest, narrowest = MANTISSA, 0, scale - 1
+    else:
+        highest_base, widest, narrowest = 253, MANTISSA - dropped, 0
+    for i in range(0, work.lanes, WIDTH):
+        prediction, exponent = load(work.reference, predictions + i), load(work.lane_scales, i)
+        base = smaller(larger((exponent + scale) >> 2, MANTISSA), highest_base) << MANTISSA
+        ordinal = _ordinal((prediction & MAGNITUDE) - base)
+        width = larger(smaller(widest + 1 - (ordinal >> MANTISSA), widest), narrowest)
+        store(work.bases, i, base)
+        store(work.centres, i, (ordinal + (1 << dropped >> 1)) >> dropped ^ prediction >> 31)
+        store(work.lane_widths, i, width)
 
 
 @kernel
 def put_line(start: int, predictions: int, changes: int, scale: int, work: Workspace) -> None:
     """Code the line at `start`, and keep its changes at `changes` for the terms of later lines."""
-    dropped, decay, rules = work.dropped, work.decay, _rules(scale, work.dropped)
-    first_symbol, count = work.symbol_count, work.field_count
+    _expect(predictions, scale, work)
+    dropped, decay = work.dropped, work.decay
+    first_symbol, first_field = work.symbol_count, work.field_count
+    tails = first_field + (work.lanes + WIDTH - 1) // WIDTH * WIDTH
     for i in range(0, work.lanes, WIDTH):
         value, held = load(work.values, start + i), load(work.reference, start + i)
-        prediction = load(work.reference, predictions + i)
-        base, centre, width = _expect(prediction, load(work.lane_scales, i), rules)
-        raised = (value & MAGNITUDE) - base
+        raised, width = (value & MAGNITUDE) - load(work.bases, i), load(work.lane_widths, i)
         ordinal = _ordinal(raised) >> dropped
-        error = (ordinal ^ value >> 31) - centre
+        error = (ordinal ^ value >> 31) - load(work.centres, i)
         folded = error << 1 ^ error >> 31
         symbol, is_changed = shift_right(folded, width), value != held
-        is_far, is_low = (symbol < 0) | (symbol >= WHOLE), raised < IMPLIED_ONE
-        if mask_bits(is_changed & (is_far | is_low)):
-            is_whole = is_far | (ordinal == 0)
-            is_zero = (value & MAGNITUDE) == 0
+        is_far = (symbol < 0) | (symbol >= WHOLE)
+        if mask_bits(is_changed & (is_far | (raised < IMPLIED_ONE))):
+            is_whole, is_zero = is_far | (ordinal == 0), (value & MAGNITUDE) == 0
             symbol = where(is_zero, ZERO, where(is_whole, WHOLE, symbol))
-            count = put_fields(work, count, folded, where(is_whole, 0, width) & is_changed)
+            width = where(is_whole, 0, width)
             depth = larger(1 - (raised >> MANTISSA), 0)
-            width = where(is_zero, 1, where(is_whole, 32 - dropped, depth))
-            folded = where(is_zero, value >> 31, value >> dropped)
-        count = put_fields(work, count, folded, width & is_changed)
+            tail_width = where(is_zero, 1, where(is_whole, 32 - dropped, depth)) & is_changed
+            put_fields(work, tails, where(is_zero, value >> 31, value >> dropped), tail_width)
+            tails += WIDTH
+        put_fields(work, first_field + i, folded, width & is_changed)
         store(work.symbols, first_symbol + i, where(is_changed, symbol, UNCHANGED))
         if changes != NOWHERE:
             store(work.changes, changes + i, change_of(value, held, decay))
-    work.symbol_count, work.field_count = first_symbol + work.lanes, count
+    work.symbol_count, work.field_count = first_symbol + work.lanes, tails
 
 
 @kernel
 def take_line(
     words: Ints, start: int, predictions: int, changes: int, scale: int, work: Workspace
 ) -> None:
-    dropped, decay, rules = work.dropped, work.decay, _rules(scale, work.dropped)
-    first_symbol, lanes = work.symbol_count, work.lanes
+    _expect(predictions, scale, work)
+    dropped, decay, first_symbol, lanes = work.dropped, work.decay, work.symbol_count, work.lanes
     buffers = load(work.held_bits, 0), load(work.held_counts, 0), work.word_count
     for i in range(0, lanes, WIDTH):
-        held, prediction = load(work.reference, start + i), load(work.reference, predictions + i)
-        base, centre, width = _expect(prediction, load(work.lane_scales, i), rules)
         symbol = where(places() < lanes - i, load(work.symbols, first_symbol + i), UNCHANGED)
+        width = load(work.lane_widths, i)
+        field, buffers = take_fields(words, buffers, width & (symbol < WHOLE))
+        store(work.fields, i, symbol << width | field)
+        store(work.lane_symbols, i, symbol)
+    for i in range(0, lanes, WIDTH):
+        folded, symbol, base = load(work.fields, i), load(work.lane_symbols, i), load(work.bases, i)
         is_near, is_changed = symbol < WHOLE, symbol != UNCHANGED
-        field, buffers = take_fields(words, buffers, width & is_near)
-        folded = symbol << width | field
-        signed = centre + (shift_right(folded, 1) ^ (0 - (folded & 1)))
+        signed = load(work.centres, i) + (shift_right(folded, 1) ^ (0 - (folded & 1)))
         sign, ordinal = signed >> 31 << 31, (signed ^ signed >> 31) << dropped & MAGNITUDE
         value, is_low = sign | ordinal + base, ordinal < IMPLIED_ONE
         if mask_bits(where(is_near, is_low, is_changed)):
             raised = as_ints(to_floats(ordinal)) - TO_ORDINAL
             depth = smaller(1 - (raised >> MANTISSA), MANTISSA) & is_low
             width = where(is_near, depth, where(symbol == ZERO, 1, 32 - dropped) & is_changed)
-            field, buffers = take_fields(words, buffers, width)
-            value = where(is_low, sign | raised + base | field << dropped, value)
-            value = where(is_near, value, field << (32 - width))
+            tail, buffers = take_fields(words, buffers, width)
+            value = where(is_low, sign | raised + base | tail << dropped, value)
+            value = where(is_near, value, tail << (32 - width))
+        held = load(work.reference, start + i)
         value = where(is_changed, value, held)
         store(work.values, start + i, value)
         if changes != NOWHERE:

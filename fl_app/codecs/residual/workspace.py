@@ -44,6 +44,10 @@ _LAYOUT = np.dtype(
         ("lane_totals", np.float32, _LANES),
         ("lane_counts", np.float32, _LANES),
         ("errors", np.float32, _LANES),
+        ("bases", np.int32, _LANES),
+        ("centres", np.int32, _LANES),
+        ("lane_widths", np.int32, _LANES),
+        ("lane_symbols", np.int32, _LANES),
         # By line, and by slot.
         ("line_scales", np.int32, MOST_LINES),
         ("slot_starts", np.int64, MOST_LINES),
