@@ -8,6 +8,7 @@ from itertools import chain
 
 import xxhash
 
+from fl_app.codecs import entropy
 from fl_app.codecs.layout import Array, Layout
 from fl_app.codecs.reader import PayloadError, Reader, with_length
 from fl_app.codecs.reference import Reference
@@ -102,14 +103,7 @@ class Frame:
             return reference.layout
         longest = min(SHORT_LAYOUT + max_bytes // LAYOUT_GROWTH, LONGEST_LAYOUT)
         try:
-            size = zstd.get_frame_info(self.packed_layout).decompressed_size
-            if size is None or size > longest:
-                raise ValueError(f"it is longer than {longest} bytes")
-            # Unlike `zstd.decompress`, this stops after one frame, whose size has been checked.
-            decompressor = zstd.ZstdDecompressor(_dictionary(reference))
-            text = decompressor.decompress(self.packed_layout, max_length=size + 1)
-            if not decompressor.eof:
-                raise ValueError("it does not have the length that it states")
+            text = entropy.decompress_bytes(self.packed_layout, longest, _dictionary(reference))
             return Layout.parse(text)
-        except (ValueError, zstd.ZstdError) as error:
+        except ValueError as error:
             raise PayloadError(f"the payload's list of tensors is malformed: {error}") from error

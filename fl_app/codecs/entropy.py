@@ -6,7 +6,7 @@ import numpy as np
 from pcodec import ChunkConfig, DeltaSpec, ModeSpec, standalone
 
 from fl_app.codecs.layout import Array
-from fl_app.codecs.reader import PayloadError, require
+from fl_app.codecs.reader import PayloadError
 
 # The library's defaults, which look for patterns in the numbers.
 ANY_NUMBERS = ChunkConfig(enable_8_bit=True)
@@ -52,11 +52,12 @@ def decompress_bytes(data: memoryview, most: int, dictionary: zstd.ZstdDict | No
     try:
         size = zstd.get_frame_info(data).decompressed_size
         if size is None or size > most:
-            raise PayloadError(f"the payload is malformed: a field is longer than {most} bytes")
+            raise PayloadError(f"a compressed field is longer than {most} bytes")
         # Unlike `zstd.decompress`, this stops after one frame, whose size has been checked.
         decompressor = zstd.ZstdDecompressor(dictionary)
         content = decompressor.decompress(data, max_length=size + 1)
     except zstd.ZstdError as error:
         raise PayloadError(f"the payload holds malformed Zstandard data: {error}") from error
-    require(decompressor.eof, "a field does not have the length that it states")
+    if not decompressor.eof:
+        raise PayloadError("a compressed field does not have the length that it states")
     return content

@@ -20,6 +20,9 @@ type Array = NDArray[Any]
 type Arrays = Mapping[str, Array]
 type Tensor = tuple[str, np.dtype[Any], tuple[int, ...]]
 
+# Tensors below this size are joined more quickly than they are hashed one by one.
+TINY_BYTES = 2**11
+
 # Checked before parsing, which would take gigabytes for a long list of the wrong things.
 _ROW = rb'\["(?:[^"\\]++|\\.)*+","\w{1,16}",\[(?:\d{1,19}(?:,\d{1,19}){0,31})?\]\]'
 _TEXT = re.compile(rb"\[(?:%s(?:,%s)*+)?\]" % (_ROW, _ROW))
@@ -110,8 +113,11 @@ def layout_of(arrays: Arrays) -> Layout:
 
 def hash_contiguous(layout: Layout, arrays: Arrays, hasher: Any) -> Any:
     hasher.update(layout.text)
-    for array in arrays.values():
-        hasher.update(array)
+    if layout.nbytes < TINY_BYTES * len(arrays):
+        hasher.update(b"".join(arrays.values()))
+    else:
+        for array in arrays.values():
+            hasher.update(array)
     return hasher
 
 

@@ -1,6 +1,6 @@
 """`pcodec`: bit-exact coding, block by block, with the method that suits each."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import partial
@@ -22,6 +22,8 @@ SHORT_LINE = 128
 FEW_SHORT_LINES = 2048
 # Pcodec alone leaves a little more than this share of typical weights.
 POOR, POOR_BFLOAT16 = 0.8, 0.62
+# It is first tried on this many values, on which it takes up to this factor more for each.
+TRIAL_VALUES, TRIAL_MARGIN = 2**12, 1.01
 
 
 class Method(IntEnum):
@@ -76,30 +78,41 @@ def _blocks(layout: Layout, reference: Arrays) -> list[Block]:
 
 def _encode_block(block: Block, arrays: Arrays, reference: Arrays, fewest_lanes: int) -> bytes:
     values = block.read(arrays)
-    held = block.read(reference) if block.kind.has_reference else None
-    best: tuple[Method, tuple[Piece, ...]] | None = None
-    size = values.nbytes
-    poor = size * (POOR_BFLOAT16 if supported_name(values.dtype) == "bfloat16" else POOR)
-    for method, pieces in _candidates(block, values, held, fewest_lanes):
-        if (length := sum(map(len, pieces))) < size:
-            best, size = (method, pieces), length
-        if held is not None and size < poor and not _few_levels(values, held):
-            break
-    method, pieces = best or (Method.RAW, (values.tobytes(),))
-    return b"".join([LENGTH.pack(size + 1), bytes([method]), *pieces])
+    options: list[tuple[Method, tuple[Piece, ...]]] = []
+    if block.kind.has_reference:
+        held = block.read(reference)
+        options.append(_against(held, values, block, fewest_lanes))
+    if not options or _few_levels(values, held) or _may_do_better(values, _length(options[0][1])):
+        options.append((Method.VALUES, (entropy.compress(_numbers(values)),)))
+    method, pieces = min(options, key=lambda option: _length(option[1]))
+    if _length(pieces) >= values.nbytes:
+        method, pieces = Method.RAW, (values.tobytes(),)
+    return b"".join([LENGTH.pack(_length(pieces) + 1), bytes([method]), *pieces])
 
 
-def _candidates(
-    block: Block, values: Array, held: Array | None, fewest_lanes: int
-) -> Iterator[tuple[Method, tuple[Piece, ...]]]:
-    # Casting float16 can change a NaN's bits.
-    if held is not None and block.kind.is_modelled and not _has_half_nan(values):
-        from fl_app.codecs.residual.block import encode_block  # Numba is slow to import.
+def _against(
+    held: Array, values: Array, block: Block, fewest_lanes: int
+) -> tuple[Method, tuple[Piece, ...]]:
+    if not block.kind.is_modelled:
+        return Method.DIFFERENCES, (entropy.compress(_integers(values) - _integers(held)),)
+    from fl_app.codecs.residual.block import encode_block  # Numba is slow to import.
 
-        yield Method.MODELLED, encode_block(values, held, block.matrices, fewest_lanes)
-    elif held is not None:
-        yield Method.DIFFERENCES, (entropy.compress(_integers(values) - _integers(held)),)
-    yield Method.VALUES, (entropy.compress(_numbers(values)),)
+    return Method.MODELLED, encode_block(values, held, block.matrices, fewest_lanes)
+
+
+def _length(pieces: Iterable[Piece]) -> int:
+    return sum(map(len, pieces))
+
+
+def _may_do_better(values: Array, length: int) -> bool:
+    """Whether Pcodec alone, which is several times as slow, may take fewer bytes than `length`."""
+    share = length / values.nbytes
+    if share < (POOR_BFLOAT16 if supported_name(values.dtype) == "bfloat16" else POOR):
+        return False
+    if values.size < 4 * TRIAL_VALUES:
+        return True
+    trial = _numbers(values.flat[values.size // 2 : values.size // 2 + TRIAL_VALUES])
+    return len(entropy.compress(trial)) < TRIAL_MARGIN * share * trial.nbytes
 
 
 def _decode_block(block: Block, data: Reader, target: Array, reference: Arrays) -> None:
@@ -136,10 +149,6 @@ def _integers(values: Array) -> Array:
 def _numbers(values: Array) -> Array:
     """The values in a dtype that Pcodec takes."""
     return values if values.dtype.char in "efdbBhHiIlLqQ" else _integers(values)
-
-
-def _has_half_nan(values: Array) -> bool:
-    return values.dtype == np.float16 and bool((values.view(np.uint16) & 0x7FFF > 0x7C00).any())
 
 
 def _few_levels(values: Array, held: Array) -> bool:

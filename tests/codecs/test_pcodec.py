@@ -180,3 +180,33 @@ def test_cached_kernels_load_without_the_compiler():
     )
     warm_up(["pcodec", "compact"])
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_every_16_bit_float_is_exact_as_a_value_and_as_a_reference(dtype):
+    every = np.arange(2**16, dtype=np.uint16).reshape(256, 256)
+    # Most values are unchanged, so that coding against the reference is the best method.
+    moved = np.where(np.random.RandomState(0).rand(256, 256) < 0.3, every ^ 1, every)
+    assert bits_a_value(every.view(dtype), moved.view(dtype)) < 5
+    assert bits_a_value(moved.view(dtype), every.view(dtype)) < 5
+
+
+def test_a_wide_short_matrix_costs_what_its_transpose_does():
+    stream = np.random.RandomState(0)
+    start = stream.uniform(1.2, 1.8, (8, 1000)).astype(np.float32)
+    weights = (start + stream.laplace(0, 2.0**-13, start.shape)).astype(np.float32)
+    assert bits_a_value(weights, start) == pytest.approx(bits_a_value(weights.T, start.T), abs=0.02)
+
+
+def test_weights_that_are_pruned_cost_little_more_than_their_mask():
+    start = trained((256, 512))[1]
+    # A third are pruned, to zeros of either sign: 0.92 bits for the mask and 0.33 for the signs.
+    is_kept = np.random.RandomState(0).rand(256, 512) > 1 / 3
+    assert bits_a_value(start * is_kept, start) < 1.4
+
+
+@pytest.mark.parametrize(("share", "most_bits"), [(0.01, 0.4), (0.001, 0.06)])
+def test_rare_changes_cost_little_more_than_their_values_and_places(share, most_bits):
+    weights, start = trained((256, 512))
+    is_changed = np.random.RandomState(0).random_sample(start.shape) < share
+    assert bits_a_value(np.where(is_changed, weights, start), start) < most_bits

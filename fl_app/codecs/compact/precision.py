@@ -40,9 +40,9 @@ USUAL_REST = 0.4
 FED_BACK_STEP = 4.5
 # The squared step is at most this share of the weights' power.
 STEP_TO_WEIGHTS = 0.12
-# That limit stops at this step, since finer factors would mostly carry the uplinks' noise.
+# That limit stops at this step, since finer factors would mostly carry the uplinks' noise. Small
+# layers have little such noise. They need the limit most where they start at zero, as LoRA's do.
 FINEST_STEP = 2.0
-FINEST_EXPONENT = 2
 # A sketch brings the error down to these shares of the squared step and of the weights' power.
 ERROR_TO_STEP = 0.2
 ERROR_TO_WEIGHTS = 0.06
@@ -72,7 +72,7 @@ class Precision:
             rest = USUAL_REST / max(self.quality, 1)
             return math.sqrt(STEP_TO_NOISE * (noise + rest) * power)
         largeness = _largeness(size)
-        by_weights = max(math.sqrt(STEP_TO_WEIGHTS / strain), FINEST_STEP * largeness**FINEST_EXPONENT)
+        by_weights = max(math.sqrt(STEP_TO_WEIGHTS / strain), FINEST_STEP * largeness**2)
         return min(FED_BACK_STEP * largeness, by_weights) * math.sqrt(power / self.quality)
 
     def share(self, size: int, power: float, strain: float, rest: float) -> float:
@@ -87,11 +87,12 @@ class Precision:
         most_error = 1 - least_captured * min(self.quality, 1)
         return max(1 - min(self._error(size, strain), most_error) * power / rest, 0)
 
-    def small_steps(self, sizes: Array) -> Array:
+    def small_steps(self, sizes: Array, strains: Array) -> Array:
         """The steps of small tensors, in multiples of each one's root mean square."""
         fineness = np.minimum(sizes / LARGE, 1) ** SIZE_EXPONENT / math.sqrt(self.quality)
         if not self.avoids_bias:
-            return np.asarray(FED_BACK_STEP * fineness)
+            by_weights = np.sqrt(STEP_TO_WEIGHTS / self.quality / strains)
+            return np.asarray(np.minimum(FED_BACK_STEP * fineness, by_weights))
         # Rounding at random adds a sixth of a squared step.
         if self.job.alone:
             return np.minimum(FED_BACK_STEP * fineness, math.sqrt(6 * LONE_NOISE / self.quality))

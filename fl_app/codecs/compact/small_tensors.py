@@ -87,8 +87,9 @@ class SmallTensors:
         return Layout.of(self._layout.tensors[place] for place in is_left.nonzero()[0].tolist())
 
     def _heads(self, weights: Array, start: Array, change: Array, precision: Precision) -> Array:
-        energies = np.add.reduceat(np.square(change, dtype=np.float64), self._starts)
-        steps = np.sqrt(energies / self._sizes) * precision.small_steps(self._sizes)
+        energies = self._energies(change)
+        strains = np.fmin(energies / self._energies(weights), 1)
+        steps = np.sqrt(energies / self._sizes) * precision.small_steps(self._sizes, strains)
         indices = np.rint(2 * np.log2(STEPS[0] / steps))
         heads = np.where((indices >= 0) & (indices < len(STEPS)), ROUNDED + indices, LEFT_OUT)
         least = np.minimum.reduceat(np.minimum(weights, start), self._starts)
@@ -98,6 +99,9 @@ class SmallTensors:
         heads[is_pruned | may_be_variance & (least < LEAST_VARIANCE_STEPS * steps)] = LEFT_OUT
         heads[energies == 0] = UNCHANGED
         return heads.astype(np.int32)
+
+    def _energies(self, joined: Array) -> Array:
+        return np.add.reduceat(np.square(joined, dtype=np.float64), self._starts)
 
     def _steps(self, heads: Array) -> tuple[Array | slice, Array]:
         """Which of the joined values are rounded, and the step of each of those."""

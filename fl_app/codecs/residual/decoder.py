@@ -1,4 +1,4 @@
-"""Headers, symbols and fields to matrices. Every number is checked before it is used as an index."""
+"""Headers, symbols and fields to matrices. Each number is checked before it is an index."""
 
 import numpy as np
 

@@ -31,8 +31,6 @@ from fl_app.codecs.residual.workspace import Workspace
 DECAY_PROBES, DECAY_LANES = 12, 512
 # A mean error below this many last places is taken for the rounding of repeated decay steps.
 ROUNDING_PLACES = 64
-# In quarter octaves; makes a symbol's step about the mean error.
-STEP_BIAS = 2
 # Lane scales are fitted on about this many lines.
 SAMPLED_LINES = 64
 # Neighbours in a row are alike if the square of their correlation is above this.
@@ -108,7 +106,8 @@ def line_scale(start: int, predictions: int, work: Workspace) -> int:
         error = _size(as_floats(value) - as_floats(load(work.reference, predictions + i)))
         errors += where(is_changed, error, 0) * load(work.lane_weights, i)
         count -= is_changed
-    scale = (as_bits(total(errors) / total(to_floats(count))) >> 21) + STEP_BIAS
+    # A float's top bits are its logarithm, here in quarter octaves.
+    scale = as_bits(total(errors) / total(to_floats(count))) >> 21
     return int(min(max(scale, FIRST_LOG_SCALE), LAST_SCALE))
 
 

@@ -72,7 +72,7 @@ def start_buffers(words: Ints, work: Workspace) -> None:
 
 @inlined
 def take_fields(words: Ints, buffers: Buffers, widths: Vector) -> tuple[Vector, Buffers]:
-    """Fields of up to 32 bits. Reads never leave `words`: the caller checks the place at the end."""
+    """Fields of up to 32 bits. Reads stay within `words`, and the caller checks the last place."""
     held, counts, place = buffers
     is_short = widths > counts
     mask = mask_bits(is_short)

@@ -12,7 +12,6 @@ from fl_app.codecs.jit import entry_point, kernel
 from fl_app.codecs.layout import Array
 from fl_app.codecs.reader import Reader, require
 from fl_app.codecs.residual.bits import PADDING, Bytes, Ints, Table, take, take_count, unzigzag
-from fl_app.codecs.residual.block import filled_as_float32, row_stride, span, widened
 from fl_app.codecs.residual.decoder import INVALID, take_header, take_line_header, take_rows
 from fl_app.codecs.residual.intrinsics import bit_length
 from fl_app.codecs.residual.lines import (
@@ -25,6 +24,7 @@ from fl_app.codecs.residual.lines import (
     ring_start,
     write_lines,
 )
+from fl_app.codecs.residual.spans import bits_of, bits_to_fill, row_stride
 from fl_app.codecs.residual.values import FIRST_LOG_SCALE, IMPLIED_ONE, MANTISSA
 from fl_app.codecs.residual.vectors import WIDTH, load, store
 from fl_app.codecs.residual.workspace import Workspace, workspace
@@ -40,9 +40,9 @@ def decode_block(data: Reader, target: Array, reference: Array, matrices: Array)
     require(count <= target.size and len(stream) >= PADDING, "a block's sizes are impossible")
     ranks = entropy.decompress(coded_ranks, -(-count // GROUP), np.dtype(np.uint32))
     symbols, work = _ranked_groups()[ranks % 8**GROUP].ravel()[:count], workspace()
-    with filled_as_float32(target) as wide:
-        tensors = span(wide, writeable=True), span(widened(reference))
-        is_valid = _decode_matrices(*tensors, matrices, row_stride(wide), stream, symbols, work)
+    held, stride = bits_of(reference, is_reference=True), row_stride(target)
+    with bits_to_fill(target) as values:
+        is_valid = _decode_matrices(values, held, matrices, stride, stream, symbols, work)
         length = -(-work["header_bits"] // 8) + PADDING
         require(is_valid and length == len(stream), "a block does not match its tensors")
 

@@ -152,7 +152,9 @@ def predict(start: int, slot: int, terms: int, work: Workspace) -> int:
         if terms > 4:
             step = step + by_4 * load(changes, at_4 + i) + by_5 * load(changes, at_5 + i)
         is_moved = as_ints(usable(step)) != 0
-        store(work.reference, predictions + i, where(is_moved, as_ints(as_floats(held) + step), held))
+        store(
+            work.reference, predictions + i, where(is_moved, as_ints(as_floats(held) + step), held)
+        )
     return int(predictions)
 
 

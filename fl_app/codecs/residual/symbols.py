@@ -9,7 +9,7 @@ from fl_app.codecs.residual.vectors import WIDTH, load, mask_bits
 from fl_app.codecs.residual.workspace import Workspace
 
 # The symbols below WHOLE are quotients.
-WHOLE, ZERO, UNCHANGED = 10, 14, 15
+WHOLE, ZERO, UNCHANGED = 13, 14, 15
 # A byte holds a gap below this, or else skips up to this many times as much.
 GAP_UNIT = 16
 SAMPLED_SYMBOLS = 512

@@ -44,7 +44,9 @@ def _gram_index(row: int, other: int) -> int:
 def _take_sample(slot: int, lanes: int, work: Workspace) -> None:
     start, row, energy = work.slot_starts[slot], slot + WINDOW, filled(0.0)
     for i in range(0, lanes, WIDTH):
-        change = change_of(load(work.values, start + i), load(work.reference, start + i), work.decay)
+        change = change_of(
+            load(work.values, start + i), load(work.reference, start + i), work.decay
+        )
         weighted = change * load(work.lane_weights, i)
         store(work.samples, row * SAMPLED_LANES + i, weighted)
         energy += weighted * weighted

@@ -53,8 +53,8 @@ def _define(function: Any, build: Callable[..., Any], is_mask: bool = False) -> 
 
     @type_callable(function)
     def typing(_context: Any) -> Any:
-        return lambda left, right: _kind_of(left, right) and (
-            INTS if is_mask else _kind_of(left, right)
+        return lambda left, right: (
+            _kind_of(left, right) and (INTS if is_mask else _kind_of(left, right))
         )
 
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -122,7 +122,14 @@ for _name, _build in {
 }.items():
     _define(getattr(operator, f"__{_name}__"), _build)
     _define(getattr(operator, f"__i{_name}__"), _build)
-for _name, _sign in dict(eq="==", ne="!=", lt="<", le="<=", gt=">", ge=">=").items():
+for _name, _sign in (
+    ("eq", "=="),
+    ("ne", "!="),
+    ("lt", "<"),
+    ("le", "<="),
+    ("gt", ">"),
+    ("ge", ">="),
+):
     _define(getattr(operator, _name), _comparison(_sign), is_mask=True)
 _define(shift_right, _logical_shift("lshr"))
 _define(smaller, _choice("<"))

@@ -15,7 +15,7 @@ MOST_STRIPS = 3
 MOST_TERMS = 6
 WINDOW = 32
 # Terms are chosen on this many lanes.
-SAMPLED_LANES = 160
+SAMPLED_LANES = 192
 
 # Whole cache lines, but an odd number, which keeps the arrays off each other's cache sets.
 _LANES = MOST_VALUES + 80
@@ -31,6 +31,9 @@ _LAYOUT = np.dtype(
         ("packed_symbols", np.uint8, _SYMBOLS),
         ("fields", np.int32, _FIELDS),
         ("widths", np.uint8, _FIELDS + 48),
+        # A block of 16-bit floats, as float32.
+        ("wide_values", np.int32, _SYMBOLS),
+        ("wide_reference", np.int32, _SYMBOLS),
         # The changed rows of a matrix, line by line. A line's predictions follow the reference.
         ("values", np.int32, _MATRIX),
         ("reference", np.int32, _MATRIX + _LANES),
