@@ -119,6 +119,12 @@ def plan_blocks(layout: Layout, unmatched: frozenset[str]) -> list[Block]:
     return blocks
 
 
+@lru_cache(maxsize=256)
+def float32_windows(shape: Shape) -> list[Window]:
+    """The blocks of a lone tensor that has a reference and no name."""
+    return list(_windows(Kind(np.dtype(np.float32), has_reference=True), "", shape))
+
+
 def _windows(kind: Kind, name: str, shape: Shape) -> Iterator[Window]:
     rows, columns = kind.matrix_shape(shape)
     row_spans = _spans(rows, max(TALL, MOST_VALUES // columns))

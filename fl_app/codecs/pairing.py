@@ -50,7 +50,9 @@ def uses_feedback(codec: Codec, wanted: bool | None) -> bool:
 
 def warm_up(specs: Iterable[str]) -> None:
     """Compile or load the codecs' kernels before any round's time runs."""
-    start = {"weights": np.linspace(-1, 1, 40 * 40, dtype=np.float32).reshape(40, 40)}
-    moved = {"weights": 2 * start["weights"] + np.eye(40, dtype=np.float32)}
+    # Some codecs have other kernels for a small tensor than for a large one.
+    large = np.linspace(-1, 1, 64 * 64, dtype=np.float32).reshape(64, 64)
+    start = {"large": large, "small": large[:20]}
+    moved = {name: 2 * it + np.eye(*it.shape, dtype=np.float32) for name, it in start.items()}
     for spec in specs:
         decode(get_codec(spec).encode(moved, start, averaged=10), start)

@@ -127,3 +127,13 @@ def test_stc_is_shorter_than_golomb_coding():
     payload = get_codec("stc:ratio=0.01").encode({"w": update}, {"w": update * 0})
     # Golomb gaps and a sign take 9.11 bits for each value kept; 80 bytes are for the frame.
     assert len(payload) < 10_000 * 9.11 / 8 + 80
+
+
+@pytest.mark.parametrize("shape", [(5000,), (8, 700), (700, 8), (600, 1100), (40, 12, 3, 3)])
+def test_int8_rounds_a_large_tensor_as_it_does_a_small_one(shape):
+    levels = np.random.RandomState(0).randint(-127, 128, shape)
+    levels.flat[0] = 127
+    change = (levels / 128).astype(np.float32)
+    payload = get_codec("int8").encode({"w": change})
+    assert np.array_equal(decode(payload)["w"], change)
+    assert len(payload) < 1.08 * change.size

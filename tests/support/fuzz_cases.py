@@ -164,6 +164,9 @@ def _models() -> dict[str, tuple[Arrays, Arrays]]:
     start = random.normal(0, 1, (60, 20)).astype(np.float32)
     idle = np.where(random.random((60, 1)) < 0.5, start, start + _update(start.shape, random))
     models["idle rows"] = {"w": idle.astype(np.float32)}, {"w": start}
+    rare = np.where(random.random(start.shape) < 0.03, idle, start) * (start < 2)
+    models["rare changes"] = {"w": rare.astype(np.float32)}, {"w": start}
+    models["many levels"] = trained("float32", (66, 64))
     models["decay alone"] = {"w": start * np.float32(0.999)}, {"w": start}
     steps = random.randint(0, 200, 1500)
     for name, values in {

@@ -7,6 +7,7 @@ from enum import IntEnum
 import numpy as np
 
 from fl_app.codecs import entropy
+from fl_app.codecs.fields.levels import decode_levels, encode_levels
 from fl_app.codecs.layout import Array
 from fl_app.codecs.reader import Reader, require, varint
 
@@ -54,6 +55,10 @@ class FieldWriter:
         else:
             packed = entropy.compress(values.astype(np.int32), entropy.SYMBOLS)
             self._plain += varint(len(packed)) + packed
+
+    def levels(self, values: Array) -> None:
+        """Whole float32 numbers, many and seldom zero. They are overwritten."""
+        self._plain += encode_levels(values)
 
     def positions(self, indices: Array) -> None:
         """Rising indices, as the gaps between them."""
@@ -126,6 +131,9 @@ class FieldReader:
         if size < MANY:
             return self.integers((size,))
         return entropy.decompress(self._plain.take(self._plain.varint()), size, np.dtype(np.int32))
+
+    def levels(self, shape: tuple[int, ...]) -> Array:
+        return decode_levels(self._plain, shape)
 
     def positions(self, size: int) -> Array:
         return self._indices(self.count(size), size)

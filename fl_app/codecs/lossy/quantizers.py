@@ -12,6 +12,11 @@ from fl_app.codecs.layout import Array
 from fl_app.codecs.lossy.lossy_codec import LossyCodec, Shape
 from fl_app.codecs.lossy.update import Update
 
+# From this many values of this mean size, `levels` are as small as `integers`, and much quicker.
+MANY_LEVELS, DENSE_LEVEL = 2**12, 1.5
+# The mean size only steers that choice, so a sample of about this many will do.
+SAMPLE = 2**10
+
 
 @dataclass(frozen=True)
 class Quantizer(LossyCodec):
@@ -22,7 +27,9 @@ class Quantizer(LossyCodec):
 
     def decode_update(self, shape: Shape, fields: FieldReader) -> Array:
         step = fields.scalar()
-        return np.multiply(fields.integers(shape), step, dtype=np.float32)
+        # The step's sign tells how the multiples are coded.
+        multiples = fields.levels(shape) if step < 0 else fields.integers(shape)
+        return np.multiply(multiples, abs(step), dtype=np.float32)
 
 
 @dataclass(frozen=True)
@@ -33,9 +40,19 @@ class Int8(Quantizer):
     largest_level: ClassVar[int] = 127
 
     def encode_update(self, update: Update, out: FieldWriter) -> None:
-        step = out.scalar(float(np.abs(update.values).max()) / self.largest_level)
-        update.values /= step or 1
-        out.integers(np.rint(update.values, out=update.values))
+        values = update.values
+        step = float(
+            np.float32(max(float(values.max()), -float(values.min())) / self.largest_level)
+        )
+        values /= step or 1
+        np.rint(values, out=values)
+        sample = values.flat[:: values.size // SAMPLE | 1]
+        if values.size >= MANY_LEVELS and np.abs(sample).mean() >= DENSE_LEVEL:
+            out.scalar(-step)
+            out.levels(values)
+        else:
+            out.scalar(step)
+            out.integers(values)
 
 
 @dataclass(frozen=True)

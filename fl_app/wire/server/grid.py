@@ -78,7 +78,7 @@ class CodecGrid(GridWrapper):
         # The legacy API calls a grid from several threads.
         self._lock = threading.RLock()
         # Kernels compile here, once a machine, instead of in every simulated client at once.
-        warm_up(self.settings.specs)
+        warm_up(self.settings.usual_specs)
 
     def push_messages(self, messages: Iterable[Message]) -> list[str]:
         batch = list(messages)

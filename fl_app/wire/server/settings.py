@@ -56,7 +56,13 @@ class Settings:
         check_exact(self.variances or (), model, "variances")
 
     @property
+    def usual_specs(self) -> list[str]:
+        """The codecs that every round uses. Without exact tensors, few rounds need another."""
+        return self.specs if self.lossless_names else sorted({self.codec.spec, self.downlink.spec})
+
+    @property
     def specs(self) -> list[str]:
+        """Every codec that a round may use."""
         return sorted({self.codec.spec, self.downlink.spec, lossless_companion(self.codec).spec})
 
     def __str__(self) -> str:
