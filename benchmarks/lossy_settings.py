@@ -45,6 +45,11 @@ MAIN_SETTINGS: dict[str, Options] = {
         **{"clients": 200, "fraction": 0.05, "rounds": 200, "batch-size": 32, "eval-every": 5},
     },
 }
+# These take minutes on a CPU, where the settings that they shorten take hours.
+SHORTER: dict[str, Options] = {
+    "distilgpt2-lora": {"train-examples": 400, "batch-size": 4, "rounds": 8, "eval-every": 4},
+    "resnet18": {"train-examples": 4000, "rounds": 10, "eval-every": 5},
+}
 CHANGES: dict[str, Options] = {
     "dirichlet": {"partition": "dirichlet", "alpha": 0.3},
     # At 0.1 the uncompressed run ends so low that it is no test.
@@ -55,6 +60,7 @@ CHANGES: dict[str, Options] = {
 ADAM = {"model": "benchmarks.models:mnist_pretrained_cnn", "optimizer": "adam", "lr": 1e-4}
 SETTINGS = {
     **MAIN_SETTINGS,
+    **{f"{name}-short": MAIN_SETTINGS[name] | change for name, change in SHORTER.items()},
     **{f"mnist-{name}": MNIST | change for name, change in CHANGES.items()},
     **{f"cifar-{name}": CIFAR | change for name, change in CHANGES.items()},
     # Everyone in every round, with shares of the same size. Error feedback does best here.

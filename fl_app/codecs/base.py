@@ -15,14 +15,16 @@ from fl_app.errors import InputError, first_few
 
 @dataclass(frozen=True)
 class Job:
-    """The keywords of `Codec.encode`, and the model's depth. Lossless codecs need none of them."""
+    """The keywords of `Codec.encode`, and the model's layers. Lossless codecs need neither."""
 
     seed: int | None
     exact: frozenset[str]
     averaged: int
     alone: bool
     changes: frozenset[str]
+    # The number of the model's layers, and their mean number of weights.
     layers: int
+    layer_size: int
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,7 @@ class Codec(Specified, ABC):
         arrays = contiguous(arrays)
         layout = layout_of(arrays)
         exact = check_exact(exact, arrays)
-        job = Job(seed, exact, averaged, alone, frozenset(changes), layout.layers)
+        job = Job(seed, exact, averaged, alone, frozenset(changes), *layout.layers)
         body = self.encode_body(layout, arrays, held.matched(layout) if held else {}, job)
         return frame(self.spec, layout, held, body, self.format_version)
 

@@ -44,9 +44,10 @@ class Layout:
         return sum(dtype.itemsize * math.prod(shape) for _, dtype, shape in self.tensors)
 
     @cached_property
-    def layers(self) -> int:
-        """How many tensors have several axes, as the weights of a layer do."""
-        return sum(len(shape) > 1 for _, _, shape in self.tensors)
+    def layers(self) -> tuple[int, int]:
+        """How many tensors have several axes, as the weights of a layer do, and their mean size."""
+        sizes = [math.prod(shape) for _, _, shape in self.tensors if len(shape) > 1]
+        return len(sizes), sum(sizes) // max(len(sizes), 1)
 
     @cached_property
     def _blank(self) -> dict[str, Any]:

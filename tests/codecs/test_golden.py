@@ -61,9 +61,33 @@ def test_every_registered_codec_has_a_golden_payload(name):
     assert name in {get_codec(spec).name for spec in specs}
 
 
-def test_pcodec_version_1():
+@pytest.mark.parametrize("name", ["v1-pcodec.bin", "v2-pcodec.bin"])
+def test_pcodec(name):
     model, reference = golden_models()
-    assert_identical(decode((GOLDEN / "v1-pcodec.bin").read_bytes(), reference), model)
+    assert_identical(decode((GOLDEN / name).read_bytes(), reference), model)
+
+
+def sparse_models():
+    """A few values have changed, and a few others have been pruned."""
+    model, reference = (arrays["dense"] for arrays in golden_models())
+    places = np.arange(model.size).reshape(model.shape)
+    return {"w": np.where(places % 29 == 0, model, reference) * (places % 331 > 0)}, {
+        "w": reference
+    }
+
+
+def test_pcodec_version_2_with_gaps():
+    model, reference = sparse_models()
+    assert_identical(decode((GOLDEN / "v2-pcodec-gaps.bin").read_bytes(), reference), model)
+
+
+def dense_levels():
+    levels = np.arange(64 * 70).reshape(64, 70) ** 2 // 97 % 255 - 127
+    return {"w": (levels / 128).astype(np.float32)}
+
+
+def test_int8_version_2():
+    assert_identical(decode((GOLDEN / "v2-int8.bin").read_bytes()), dense_levels())
 
 
 @pytest.mark.parametrize("name", ["v1-none.bin", "v1-pcodec-no-delta.bin"])

@@ -50,10 +50,12 @@ ERROR_TO_WEIGHTS = 0.06
 LEAST_ERROR_TO_UPDATE = 0.5
 # It captures at least this share of its power, so that everything arrives in the end.
 LEAST_CAPTURED = 0.05
-# The errors of successive layers add up, and factors catch less of a deep model's updates. The
-# share therefore rises to this between these two numbers of layers.
-CAPTURED_IF_DEEP = 0.45
+# What is left out makes the model that arrives lag behind, and clients then learn again what the
+# server knows. Enlarging the factors by this multiple of the missing share makes up for much of it.
+LEAD_TO_ERROR, LARGEST_LEAD = 1.0, 1.25
+# The lags of successive layers add up. Between these numbers of layers, a step falls to this one.
 SHALLOW, DEEP = 4, 12
+DEEP_STEP = 3.5
 
 
 @dataclass(frozen=True)
@@ -71,9 +73,10 @@ class Precision:
             noise = self._noise(size, strain)
             rest = USUAL_REST / max(self.quality, 1)
             return math.sqrt(STEP_TO_NOISE * (noise + rest) * power)
-        largeness = _largeness(size)
+        # In a large model, fine steps for the smaller layers cost little.
+        largeness = _largeness(size, max(LARGE, self.job.layer_size))
         by_weights = max(math.sqrt(STEP_TO_WEIGHTS / strain), FINEST_STEP * largeness**2)
-        return min(FED_BACK_STEP * largeness, by_weights) * math.sqrt(power / self.quality)
+        return min(self._fed_back_step * largeness, by_weights) * math.sqrt(power / self.quality)
 
     def share(self, size: int, power: float, strain: float, rest: float) -> float:
         """The share that a sketch captures of the power `rest`, which the factors have left."""
@@ -82,17 +85,19 @@ class Precision:
         if self.avoids_bias:
             odds = min(rest / power / self._noise(size, strain), HIGHEST_ODDS * self.quality)
             return odds / (1 + odds)
-        depth = min(max((self.job.layers - SHALLOW) / (DEEP - SHALLOW), 0), 1)
-        least_captured = LEAST_CAPTURED + depth * (CAPTURED_IF_DEEP - LEAST_CAPTURED)
-        most_error = 1 - least_captured * min(self.quality, 1)
+        most_error = 1 - LEAST_CAPTURED * min(self.quality, 1)
         return max(1 - min(self._error(size, strain), most_error) * power / rest, 0)
+
+    def lead(self, error: float) -> float:
+        """How much to enlarge the factors, if this share of the update's power is left out."""
+        return 1 if self.avoids_bias else min(1 + LEAD_TO_ERROR * max(error, 0), LARGEST_LEAD)
 
     def small_steps(self, sizes: Array, strains: Array) -> Array:
         """The steps of small tensors, in multiples of each one's root mean square."""
         fineness = np.minimum(sizes / LARGE, 1) ** SIZE_EXPONENT / math.sqrt(self.quality)
         if not self.avoids_bias:
             by_weights = np.sqrt(STEP_TO_WEIGHTS / self.quality / strains)
-            return np.asarray(np.minimum(FED_BACK_STEP * fineness, by_weights))
+            return np.asarray(np.minimum(self._fed_back_step * fineness, by_weights))
         # Rounding at random adds a sixth of a squared step.
         if self.job.alone:
             return np.minimum(FED_BACK_STEP * fineness, math.sqrt(6 * LONE_NOISE / self.quality))
@@ -113,9 +118,14 @@ class Precision:
         return min(by_size, by_weights) / self.quality
 
     @property
+    def _fed_back_step(self) -> float:
+        depth = min(max((self.job.layers - SHALLOW) / (DEEP - SHALLOW), 0), 1)
+        return FED_BACK_STEP + depth * (DEEP_STEP - FED_BACK_STEP)
+
+    @property
     def _cohort(self) -> int:
         return min(self.job.averaged, LARGEST_COHORT)
 
 
-def _largeness(size: int) -> float:
-    return math.pow(min(size / LARGE, 1), SIZE_EXPONENT)
+def _largeness(size: int, large: int = LARGE) -> float:
+    return math.pow(min(size / large, 1), SIZE_EXPONENT)
