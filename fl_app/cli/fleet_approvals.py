@@ -2,9 +2,9 @@
 
 from argparse import Namespace
 
+from fl_app._util.printable import strictly_printable
 from fl_app.deploy.device.permits import Permit, Permits
 from fl_app.deploy.invite import state_folder_of
-from fl_app.deploy.printable import printable
 from fl_app.errors import InputError
 
 
@@ -34,4 +34,6 @@ def _show(state: str, permit: Permit, permits: Permits) -> None:
         files = (path for path in permits.code_folder(permit.code).rglob("*") if path.is_file())
         sent = sorted(path for path in files if "__pycache__" not in path.parts)
         lines += [f"brings {path} ({path.stat().st_size:,} bytes)" for path in sent]
-    print(f"{permit.digest}  {state}", *(f"  {printable(line)}" for line in lines), sep="\n")
+    print(
+        f"{permit.digest}  {state}", *(f"  {strictly_printable(line)}" for line in lines), sep="\n"
+    )

@@ -15,12 +15,12 @@ from websockets import CloseCode, InvalidStatus, WebSocketException
 from websockets.asyncio.client import ClientConnection, connect
 
 from fl_app._util.notices import NOTICE_SECONDS, notify, warn
+from fl_app._util.printable import strictly_printable
 from fl_app.deploy.device.duties import Duties
 from fl_app.deploy.invite import Invite
 from fl_app.deploy.link import handshake
 from fl_app.deploy.link.handshake import Challenge, Greeting, Refusal, Welcome
 from fl_app.deploy.link.packing import LinkError
-from fl_app.deploy.printable import printable
 from fl_app.errors import InputError, RunError
 
 SHORTEST_PAUSE_SECONDS = 0.5
@@ -90,7 +90,9 @@ class Device:
         await connection.send(greeting.model_dump_json())
         answer = ANSWER.validate_json(await connection.recv())
         if isinstance(answer, Refusal):
-            refused = f"{self._address} refused {self._invite.name}: {printable(answer.reason)}"
+            refused = (
+                f"{self._address} refused {self._invite.name}: {strictly_printable(answer.reason)}"
+            )
             if answer.is_revoked:
                 raise InputError(refused)
             raise RunError(refused) if answer.is_duplicate else ConnectionError(answer.reason)
@@ -106,4 +108,4 @@ def _explain(error: Exception) -> str:
         return "its Pressflower is older than this device's; upgrade the server"
     if isinstance(error, TimeoutError):
         return "it does not answer"
-    return printable(str(error)) or type(error).__name__
+    return strictly_printable(str(error)) or type(error).__name__

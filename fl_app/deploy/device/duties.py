@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 from fl_app._util.notices import notify, warn
+from fl_app._util.printable import strictly_printable
 from fl_app.deploy.device.downloads import Downloads
 from fl_app.deploy.device.gatekeeper import Gatekeeper
 from fl_app.deploy.device.run_process import RunProcess, failure
@@ -14,7 +15,6 @@ from fl_app.deploy.link import frames
 from fl_app.deploy.link.frames import Agenda, Blob, Offer, Reply, Request, Standing, Verdict
 from fl_app.deploy.link.handshake import Welcome
 from fl_app.deploy.link.packing import LinkError
-from fl_app.deploy.printable import printable
 
 # How often a device looks for a new approval, or for a download to try again.
 REVIEW_SECONDS = 1
@@ -120,7 +120,7 @@ class Duties:
                     f"`{self._approve_command}`, and allow it with `{command}`"
                 )
             elif verdict.state == "refused":
-                warn(f"refused a run: {printable(verdict.detail)}")
+                warn(f"refused a run: {strictly_printable(verdict.detail)}")
         self._announced = verdicts
 
     def _store(self, agenda: Agenda, blob: Blob, piece: frames.Piece) -> None:
@@ -141,7 +141,7 @@ class Duties:
                 self._models.keep_final(file, Label.of(self._gatekeeper.clear(final.offer)))
                 notify("received the final model")
         except (OSError, ValueError) as error:
-            warn(f"cannot store a file from the server: {printable(str(error))}")
+            warn(f"cannot store a file from the server: {strictly_printable(str(error))}")
             self._downloads.note_failure(blob, str(error))
 
     def _tidy(self, agenda: Agenda) -> None:

@@ -5,8 +5,8 @@ from typing import Any
 
 from fl_app._util.files import write_private
 from fl_app._util.notices import notify, warn
+from fl_app._util.printable import strictly_printable
 from fl_app.config import RunConfig
-from fl_app.deploy.printable import printable
 from fl_app.deploy.server.bundle import build_bundle, own_files_in
 from fl_app.deploy.server.federation_folder import FederationFolder
 from fl_app.deploy.server.run_start import run_to_end
@@ -52,7 +52,7 @@ class DetachedRun:
             submission = _resumed(Submission.model_validate_json(self._file.read_bytes()))
         except ValueError as error:
             warn(reason := f"cannot go on with the detached run in {self._file}: {error}")
-            self._records.run = RunStatus(state="failed", detail=printable(reason))
+            self._records.run = RunStatus(state="failed", detail=strictly_printable(reason))
             return
         notify(f"going on with the detached run in {submission.overrides['out']}")
         self.start(submission)
@@ -80,13 +80,13 @@ class DetachedRun:
             # What the owners of devices have to do matters more than who else is late.
             asks_owners = run.state == "waiting" and "pressflower approve" in run.detail
             if kind == "warning" or (kind == "notice" and not asks_owners):
-                run.detail = printable(content)
+                run.detail = strictly_printable(content)
 
         try:
             run_to_end(self._federation, submission, report)
             state, detail = "finished", ""
         except Exception as error:
-            state, detail = "failed", printable(describe(error))
+            state, detail = "failed", strictly_printable(describe(error))
             let_go.wait(SHUTDOWN_SECONDS)
         if not let_go.is_set():
             self._file.unlink(missing_ok=True)

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from fl_app._flower.link_state import LinkState
-from fl_app.deploy.printable import printable
+from fl_app._util.printable import strictly_printable
 from fl_app.deploy.server.catalogue import Catalogue
 from fl_app.deploy.server.federation_folder import FederationFolder
 from fl_app.deploy.server.reception import Reception
@@ -61,9 +61,9 @@ class Hub:
             if device.name in online:
                 device.state = "reconnecting" if device.name in cut else "online"
             if (verdict := verdicts.get(device.name)) and verdict.state == "waiting":
-                device.awaits_approval = printable(verdict.detail)
+                device.awaits_approval = strictly_printable(verdict.detail)
             elif verdict and verdict.state == "refused":
-                device.refusal = printable(verdict.detail)
+                device.refusal = strictly_printable(verdict.detail)
         return status
 
     def _drop_revoked(self) -> None:

@@ -11,10 +11,10 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from fl_app._flower.link_state import LinkState
 from fl_app._util.notices import notify, warn
+from fl_app._util.printable import strictly_printable
 from fl_app.deploy.link import handshake
 from fl_app.deploy.link.handshake import Challenge, Greeting, Refusal, Welcome
 from fl_app.deploy.link.packing import LinkError
-from fl_app.deploy.printable import printable
 from fl_app.deploy.server.catalogue import Catalogue
 from fl_app.deploy.server.federation_folder import FederationFolder
 from fl_app.deploy.server.session import Session
@@ -139,7 +139,7 @@ class Reception:
             await socket.send_text(welcome.model_dump_json())
             await session.stream.carry(socket.send_bytes, socket.receive_bytes, received)
         except LinkError as error:
-            self.end(key, f"is dropped: {printable(str(error))}")
+            self.end(key, f"is dropped: {strictly_printable(str(error))}")
         except (*CUT, KeyError) as error:
             if isinstance(error, WebSocketDisconnect) and error.code == WS_1001_GOING_AWAY:
                 self.end(key, "left")

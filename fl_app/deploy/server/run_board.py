@@ -7,9 +7,9 @@ from statistics import fmean
 
 from fl_app._flower.link_state import LinkState
 from fl_app._util.notices import warn
+from fl_app._util.printable import strictly_printable
 from fl_app.config import AUTO
 from fl_app.deploy.link.frames import Verdict
-from fl_app.deploy.printable import printable
 from fl_app.deploy.server.catalogue import Catalogue
 from fl_app.deploy.server.offers import Package, package_of
 from fl_app.deploy.server.reception import Reception
@@ -138,4 +138,8 @@ class RunBoard:
 
     def _close(self, run: int, state: str, detail: str) -> None:
         if (status := self._records.run) and run == self.shown and status.state in ACTIVE:
-            status.state, status.detail, status.seconds_left = state, printable(detail), None
+            status.state, status.detail, status.seconds_left = (
+                state,
+                strictly_printable(detail),
+                None,
+            )

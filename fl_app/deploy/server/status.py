@@ -9,7 +9,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from fl_app._util.files import replacing
-from fl_app.deploy.printable import printable
+from fl_app._util.printable import strictly_printable
 from fl_app.deploy.server.federation_folder import FederationFolder
 from fl_app.deploy.server.traffic import Tally
 
@@ -27,7 +27,10 @@ class DeviceRecord(Tally):
     holds: str | None = None
 
     def note_failure(self, reason: str) -> None:
-        self.last_failure, self.last_failure_at = printable(reason[:LONGEST_REASON]), time.time()
+        self.last_failure, self.last_failure_at = (
+            strictly_printable(reason[:LONGEST_REASON]),
+            time.time(),
+        )
 
 
 class RunStatus(BaseModel):

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Mapping
 
+from fl_app._util.printable import strictly_printable
 from fl_app.deploy.link.frames import Verdict
-from fl_app.deploy.printable import printable
 from fl_app.errors import first_few
 
 
@@ -14,7 +14,7 @@ def describe_holdouts(verdicts: Mapping[str, Verdict | None]) -> list[str]:
     for name, verdict in sorted(verdicts.items()):
         if verdict and verdict.state != "ready":
             groups[verdict].append(name)
-    return [printable(_sentence(verdict, names)) for verdict, names in groups.items()]
+    return [strictly_printable(_sentence(verdict, names)) for verdict, names in groups.items()]
 
 
 def _sentence(verdict: Verdict, names: list[str]) -> str:
