@@ -51,7 +51,7 @@ def damaged(seed: int, number: int) -> tuple[bytes, Arrays | None]:
     spec, layout, body = sample.spec, sample.layout, sample.body
     for _ in range(chance.choice((1, 1, 1, 2, 3, 8))):
         if (draw := chance.random()) < 0.8:
-            body = _damaged_bytes(body, chance)
+            body = damaged_bytes(body, chance)
         elif draw < 0.92:
             layout = _damaged_layout(layout, chance)
         elif draw < 0.96:
@@ -59,14 +59,14 @@ def damaged(seed: int, number: int) -> tuple[bytes, Arrays | None]:
         else:
             body = body[: chance.randint(0, len(body))] + _pick(chance).body[chance.randrange(99) :]
     if chance.random() < 0.02:
-        layout = chance.choice((_damaged_bytes, _inflated))(layout, chance)
+        layout = chance.choice((damaged_bytes, _inflated))(layout, chance)
     payload = sealed(spec, layout, body, sample.digest)
     if chance.random() < 0.04:
-        payload = with_checksum(_damaged_bytes(payload[:80], chance) + payload[80:-8])
+        payload = with_checksum(damaged_bytes(payload[:80], chance) + payload[80:-8])
     return payload, sample.reference
 
 
-def _damaged_bytes(original: bytes, chance: random.Random) -> bytes:
+def damaged_bytes(original: bytes, chance: random.Random) -> bytes:
     data = bytearray(original or b"\0")
     # Headers steer the most: the body's own, and those of the Pcodec files in it.
     start = chance.choice([0, *(found.end() for found in re.finditer(b"pco!", original[:99999]))])

@@ -1,8 +1,10 @@
+import io
 import pickle
 import struct
 import subprocess
 import sys
 import urllib.error
+import zipfile
 
 import numpy as np
 import pytest
@@ -218,6 +220,7 @@ def test_npz_images_end_up_channels_first(tmp_path, shape, expected):
         ({"x_train": np.zeros((9, 2))}, "9 rows in x_train but 10"),
         ({"x_test": np.zeros((4, 3))}, r"shape \(2,\) but x_test"),
         ({"x_test": np.full((4, 2), np.nan)}, "NaN"),
+        ({"x_test": np.full((4, 2), 1e200)}, "x_test in .* too large"),
         ({"y_train": np.linspace(0, 1, 10)}, "whole numbers"),
         ({"y_test": np.array(list("abab"))}, "no label in common"),
         ({"y_test": np.array([None] * 4)}, "plain arrays"),
@@ -226,6 +229,18 @@ def test_npz_images_end_up_channels_first(tmp_path, shape, expected):
 def test_a_bad_npz_is_explained(tmp_path, changes, message):
     with pytest.raises(InputError, match=message):
         npz(tmp_path, **changes)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [(b"NUMPY", b"NUMPI", "lacks x_train"), (b"{'descr'", b"('descr\0", "cannot be read")],
+)
+def test_an_npz_with_a_damaged_array_is_explained(tmp_path, old, new, message):
+    np.save(array := io.BytesIO(), np.zeros((4, 2)))
+    with zipfile.ZipFile(tmp_path / "data.npz", "w") as archive:
+        archive.writestr("x_train.npy", array.getvalue().replace(old, new))
+    with pytest.raises(InputError, match=message):
+        load_dataset(str(tmp_path / "data.npz"))
 
 
 LABELS = np.arange(1000) % 10

@@ -1,7 +1,5 @@
 """Data sets saved with `numpy.savez`."""
 
-import zipfile
-import zlib
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +13,9 @@ from fl_app.tasks.data.stray_values import stray_rows
 
 MOST_CHANNELS = 4
 USE_REGRESSION = "To predict quantities, add --task regression"
+
+# The squares of larger numbers would overflow when they are summed.
+LARGEST_NUMBER = 1e150
 
 
 def load_npz(path: Path, preparation: Preparation, target: Target) -> Dataset:
@@ -55,7 +56,7 @@ def inputs_to_predict(path: Path) -> NDArray[Any]:
     if path.suffix.lower() == ".npy":
         try:
             return np.asarray(np.load(path, mmap_mode="r"))
-        except (OSError, ValueError, EOFError) as error:
+        except Exception as error:  # NumPy's parser raises a dozen kinds on a damaged file.
             raise InputError(f"{path} cannot be read as a plain array: {error}") from error
     arrays = _read(path)
     for name in "x_test", "x", "x_train", *(arrays if len(arrays) == 1 else ()):
@@ -67,9 +68,17 @@ def inputs_to_predict(path: Path) -> NDArray[Any]:
 def _read(path: Path) -> dict[str, NDArray[Any]]:
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-            return {name.lower(): archive[name] for name in archive.files}
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+            members = {name.lower(): archive[name] for name in archive.files}
+    except Exception as error:  # NumPy's parser raises a dozen kinds on a damaged file.
         raise InputError(f"{path} cannot be read as an .npz of plain arrays: {error}") from error
+    return {name: member for name, member in members.items() if isinstance(member, np.ndarray)}
+
+
+def _check_numbers(values: NDArray[Any], name: str) -> None:
+    if not np.isfinite(values).all():
+        raise InputError(f"{name} contains NaN or infinity")
+    if values.dtype.kind == "f" and max(float(values.max()), -float(values.min())) > LARGEST_NUMBER:
+        raise InputError(f"{name} contains a number beyond {LARGEST_NUMBER:g}, which is too large")
 
 
 def _checked_inputs(inputs: NDArray[Any], name: str) -> NDArray[Any]:
@@ -80,8 +89,7 @@ def _checked_inputs(inputs: NDArray[Any], name: str) -> NDArray[Any]:
             f"{name} must hold numbers in 2 to 4 dimensions, an example a row; "
             f"it is {inputs.dtype} of shape {inputs.shape}"
         )
-    if not np.isfinite(inputs).all():
-        raise InputError(f"{name} contains NaN or infinity")
+    _check_numbers(inputs, name)
     return inputs
 
 
@@ -109,8 +117,7 @@ def _checked_labels(labels: NDArray[Any], name: str) -> NDArray[Any]:
 def _checked_quantities(values: NDArray[Any], name: str) -> NDArray[Any]:
     if values.dtype.kind not in "biuf" or values.ndim not in (1, 2) or not values.size:
         raise InputError(f"{name} must hold a number or a row of numbers for each example")
-    if not np.isfinite(values).all():
-        raise InputError(f"{name} contains NaN or infinity")
+    _check_numbers(values, name)
     return values.reshape(len(values), -1).astype(np.float64)
 
 
