@@ -1,7 +1,6 @@
 """One tensor's update: the rows and columns that changed, the factors, and a sketch of the rest."""
 
 import math
-from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
@@ -43,19 +42,16 @@ def write_matrix(update: Update, precision: Precision, out: FieldWriter) -> None
     size = len(matrix) * columns
     power = energy / size
     strain = power / max(_weights_power(update), power)
-    groups: list[Factors | None] = []
+    last = None
     if not is_vector:
-        groups, removed = _find_groups(matrix, shape, columns, precision.step(size, power, strain))
+        step = precision.step(size, power, strain)
+        last, removed = _write_groups(matrix, shape, columns, step, out)
         energy -= removed
     # The last product is needed only for a sketch, and most downloads have none.
-    may_sketch = precision.avoids_bias or precision.share(size, power, strain, energy / size)
-    if may_sketch and groups and groups[-1]:
-        matrix -= groups[-1].product(_is_tall(matrix.shape))
+    if last and (precision.avoids_bias or precision.share(size, power, strain, energy / size)):
+        matrix -= last.product(_is_tall(matrix.shape))
         energy = _energy(matrix)
     share = precision.share(size, power, strain, energy / size)
-    lead = precision.lead(error=(1 - share) * energy / size / power)
-    for factors in groups:
-        write_factors(factors and replace(factors, step=factors.step * lead), out)
     # What lands in idle columns is dropped, and their share of the sketch's noise with it.
     share *= size / (size + (matrix.size - size) * (1 - share))
     # Taken from the values too, so that each update has its own basis even without a seed.
@@ -104,28 +100,28 @@ def _without_idle_rows(matrix: Array, out: FieldWriter) -> tuple[Array, int, flo
     return matrix, matrix.shape[1] - int(np.count_nonzero(is_idle_column)), energy
 
 
-def _find_groups(
-    matrix: Array, shape: Shape, columns: int, step: float
-) -> tuple[list[Factors | None], float]:
-    """Groups of factors, and about how much energy they remove. `columns` have changed.
+def _write_groups(
+    matrix: Array, shape: Shape, columns: int, step: float, out: FieldWriter
+) -> tuple[Factors | None, float]:
+    """Write groups of factors, and subtract all but the last from `matrix`.
 
-    All groups but the last are subtracted from `matrix`.
+    Returns the last group, and about how much energy they all remove. `columns` have changed.
     """
     entries, is_tall = len(matrix) + columns, _is_tall(matrix.shape)
     wide, shape = (matrix.T, matrix.T.shape) if is_tall else (matrix, shape)
     # Past this rank, the factors would have more entries than the matrix.
     rank_left = math.ceil(len(matrix) * columns / entries)
-    groups, factors, total = list[Factors | None](), None, 0.0
+    factors, total = None, 0.0
     for _ in range(MOST_GROUPS):
         if factors:
             matrix -= factors.product(is_tall)
         factors, removed = find_factors(wide, shape, step, rank_left, entries)
-        groups.append(factors)
+        write_factors(factors, out)
         total += removed
         if not _is_followed(factors):
             break
         rank_left = max(rank_left - MOST_RANK, 0)
-    return groups, total
+    return factors, total
 
 
 def _read_groups(rows: int, columns: int, fields: FieldReader) -> Array:

@@ -50,10 +50,8 @@ ERROR_TO_WEIGHTS = 0.06
 LEAST_ERROR_TO_UPDATE = 0.5
 # It captures at least this share of its power, so that everything arrives in the end.
 LEAST_CAPTURED = 0.05
-# What is left out makes the model that arrives lag behind, and clients then learn again what the
-# server knows. Enlarging the factors by this multiple of the missing share makes up for much of it.
-LEAD_TO_ERROR, LARGEST_LEAD = 1.0, 1.25
-# The lags of successive layers add up. Between these numbers of layers, a step falls to this one.
+# Clients learn again what a download leaves out, and so a deep model learns more slowly. Between
+# these numbers of layers, the step falls to the one below.
 SHALLOW, DEEP = 4, 12
 DEEP_STEP = 3.5
 
@@ -87,10 +85,6 @@ class Precision:
             return odds / (1 + odds)
         most_error = 1 - LEAST_CAPTURED * min(self.quality, 1)
         return max(1 - min(self._error(size, strain), most_error) * power / rest, 0)
-
-    def lead(self, error: float) -> float:
-        """How much to enlarge the factors, if this share of the update's power is left out."""
-        return 1 if self.avoids_bias else min(1 + LEAD_TO_ERROR * max(error, 0), LARGEST_LEAD)
 
     def small_steps(self, sizes: Array, strains: Array) -> Array:
         """The steps of small tensors, in multiples of each one's root mean square."""

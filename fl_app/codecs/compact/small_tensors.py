@@ -12,6 +12,7 @@ import xxhash
 
 from fl_app._util.seeds import derive_seed
 from fl_app.codecs.compact.precision import Precision
+from fl_app.codecs.compact.rounding import levels
 from fl_app.codecs.fields import FieldReader, FieldWriter, Kind
 from fl_app.codecs.layout import Array, Arrays, Layout, Tensor
 from fl_app.codecs.reader import require
@@ -64,7 +65,7 @@ class SmallTensors:
             chance = np.random.default_rng(seed).random(change.size, np.float32)
             out.many_integers(np.floor(change / steps + chance))
         else:
-            out.many_integers(np.rint(change / steps))
+            out.many_integers(levels(change, steps))
         return self._rest(heads)
 
     def read(self, reference: Arrays, fields: FieldReader) -> tuple[dict[str, Array], Layout]:
