@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import numpy as np
+
 from fl_app._util.files import replacing
 from fl_app.codecs.container import frame_pieces
 from fl_app.codecs.decoding import decode
@@ -20,6 +22,7 @@ def save_arrays(path: Path, arrays: Arrays, durable: bool = False) -> None:
 def load_arrays(path: Path) -> Arrays | None:
     """None if the file is missing or damaged."""
     try:
-        return decode(path.read_bytes())
+        # NumPy asks for huge pages, which makes a large file several times as quick to read.
+        return decode(np.fromfile(path, np.uint8).data)
     except FileNotFoundError, PayloadError:
         return None
