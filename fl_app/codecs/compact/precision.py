@@ -50,10 +50,13 @@ ERROR_TO_WEIGHTS = 0.06
 LEAST_ERROR_TO_UPDATE = 0.5
 # It captures at least this share of its power, so that everything arrives in the end.
 LEAST_CAPTURED = 0.05
-# Clients learn again what a download leaves out, and so a deep model learns more slowly. Between
-# these numbers of layers, the step falls to the one below.
+
+# A model counts as deep more and more between these numbers of layers. It then gets these limits.
 SHALLOW, DEEP = 4, 12
+# Clients learn again what a download leaves out, which slows a deep model down.
 DEEP_STEP = 3.5
+# Downloads leave out most of the noise, so no client mends it. It adds up in the server's model.
+DEEP_NOISE_TO_UPDATE = 0.2
 
 
 @dataclass(frozen=True)
@@ -103,7 +106,8 @@ class Precision:
         if self.job.alone:
             return LONE_NOISE / self.quality
         by_weights = max(NOISE_TO_WEIGHTS / strain, LEAST_NOISE_TO_UPDATE * _largeness(size))
-        return self._cohort * min(by_size, by_weights) / self.quality
+        by_depth = self._by_depth(NOISE_TO_UPDATE, DEEP_NOISE_TO_UPDATE)
+        return self._cohort * min(by_size, by_weights, by_depth) / self.quality
 
     def _error(self, size: int, strain: float) -> float:
         """The largest error that may be left, as a share of the update's power."""
@@ -111,10 +115,13 @@ class Precision:
         by_weights = max(ERROR_TO_WEIGHTS / strain, LEAST_ERROR_TO_UPDATE)
         return min(by_size, by_weights) / self.quality
 
+    def _by_depth(self, if_shallow: float, if_deep: float) -> float:
+        depth = min(max((self.job.layers - SHALLOW) / (DEEP - SHALLOW), 0), 1)
+        return if_shallow + depth * (if_deep - if_shallow)
+
     @property
     def _fed_back_step(self) -> float:
-        depth = min(max((self.job.layers - SHALLOW) / (DEEP - SHALLOW), 0), 1)
-        return FED_BACK_STEP + depth * (DEEP_STEP - FED_BACK_STEP)
+        return self._by_depth(FED_BACK_STEP, DEEP_STEP)
 
     @property
     def _cohort(self) -> int:
