@@ -80,6 +80,7 @@ class Codec(Specified, ABC):
         averaged: int = 0,
         alone: bool = False,
         changes: Collection[str] = (),
+        part_of: Arrays | None = None,
     ) -> bytes:
         """One payload for a whole model. `reference` is a model that the decoder holds too.
 
@@ -88,12 +89,14 @@ class Codec(Specified, ABC):
         updates and that the error is not fed back, so that noise is better than bias. `alone`
         says that it may judge this update by itself, so that both must be small. Tensors named in
         `changes` hold a change to the reference, or a gradient, instead of new weights.
+        `part_of` is the whole model, if `arrays` are only some of its tensors.
         """
         held = Reference(reference) if reference and self.uses_reference else None
         arrays = contiguous(arrays)
         layout = layout_of(arrays)
         exact = check_exact(exact, arrays)
-        job = Job(seed, exact, averaged, alone, frozenset(changes), *layout.layers)
+        whole = layout_of(part_of) if part_of else layout
+        job = Job(seed, exact, averaged, alone, frozenset(changes), *whole.layers)
         body = self.encode_body(layout, arrays, held.matched(layout) if held else {}, job)
         return frame(self.spec, layout, held, body, self.format_version)
 

@@ -10,7 +10,7 @@ import numba
 import platformdirs
 import xxhash
 from numba.core.caching import CompileResultCacheImpl, FunctionCache, UserWideCacheLocator
-from numba.core.types import unliteral
+from numba.core.types.misc import unliteral
 
 type Kernel = Callable[..., Any]
 

@@ -70,7 +70,9 @@ def _encode_model(
     payload = encode(arrays, model, exact=exact)
     # Coded alone, each tensor would fill a budget that they all share.
     if request.itemize and not (isinstance(codec, Compact) and codec.budget):
-        reply.tensor_sizes = _sizes_alone(encode, arrays, model, set(exact))
+        reply.tensor_sizes = _sizes_alone(
+            partial(encode, part_of=arrays), arrays, model, set(exact)
+        )
     return payload, feedback.residual_after(payload, model) if feedback else residual
 
 

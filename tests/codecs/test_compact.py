@@ -60,6 +60,28 @@ def test_a_fed_back_update_gets_a_smaller_error_when_it_is_large_beside_the_weig
     assert relative_error(through("compact", strained, start), strained, start) < 0.9 * gentle
 
 
+def deep_model():
+    pairs = {f"layer {seed}": training_step((256, 512), seed) for seed in range(12)}
+    return ({name: pair[side] for name, pair in pairs.items()} for side in (0, 1))
+
+
+@pytest.mark.parametrize(("averaged", "most_share"), [(0, 0.95), (5, 0.3)])
+def test_a_layer_of_a_deep_model_gets_a_smaller_error_than_by_itself(averaged, most_share):
+    model, reference = deep_model()
+    payload = get_codec("compact").encode(model, reference, seed=0, averaged=averaged)
+    weights, start = model["layer 0"], reference["layer 0"]
+    within = relative_error(decode(payload, reference)["layer 0"], weights, start)
+    alone = relative_error(through("compact", weights, start, averaged=averaged), weights, start)
+    assert within < most_share * alone
+
+
+def test_a_part_of_a_model_takes_its_share_of_the_whole_payload():
+    model, reference = deep_model()
+    whole = len(get_codec("compact").encode(model, reference, seed=0, averaged=5))
+    part = size_of(model["layer 0"], reference["layer 0"], averaged=5, part_of=model)
+    assert part == pytest.approx(whole / 12, rel=0.05)
+
+
 def test_rows_and_columns_that_did_not_change_get_no_noise():
     weights, start = training_step()
     weights[::3], weights[:, 100:] = start[::3], start[:, 100:]

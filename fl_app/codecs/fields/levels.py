@@ -39,5 +39,6 @@ def decode_levels(data: Reader, shape: tuple[int, ...]) -> Array:
             Reader(data.sized()), window.read(tensor), window.read(origin), window.matrices
         )
     levels -= ORIGIN
-    require(-LARGEST_LEVEL <= levels.min() <= levels.max() <= LARGEST_LEVEL, "a level is too large")
+    least, largest = float(levels.min()), float(levels.max())
+    require(-LARGEST_LEVEL <= least <= largest <= LARGEST_LEVEL, "a level is too large")
     return levels

@@ -73,7 +73,7 @@ def unpack_gaps(packed: Bytes, count: int, work: Workspace) -> bool:
     """False if these bytes hold more than `count` symbols."""
     for place in range(count):
         work.symbols[place] = UNCHANGED
-    done = 0
+    done = np.int64(0)
     for byte in packed:
         gap, symbol = np.int64(byte >> 4), byte & 15
         done += (gap + 1) * GAP_UNIT if symbol == UNCHANGED else gap + 1
