@@ -1,4 +1,4 @@
-"""Updates that no codec was tuned on: trained once, then kept on disk."""
+"""Updates to time codecs on: trained once, then kept on disk."""
 
 import argparse
 import pydoc_data.topics
@@ -11,6 +11,7 @@ import torch
 from safetensors.numpy import save_file
 from torch import nn
 
+from benchmarks import updates
 from benchmarks.updates import Update, Weights, load_update, raw_bytes
 from fl_app._util.files import replacing
 from fl_app.checkpoints import as_array, read_tensors
@@ -24,17 +25,23 @@ STEPS, BATCH, TOKENS = 4, 2, 64
 LORA_RANK = 8
 SIZES = {"10MB": 10**7, "100MB": 10**8, "1GB": 10**9}
 UPDATES = {
+    # The lossless codec's constants were chosen on these two, among others.
+    **{name: updates.UPDATES[name] for name in ("mnist-mlp", "cifar-vgg16")},
     "fashion-cnn": Update("fashion-mnist", "cnn", 2000, 3, 5, Recipe()),
     "tiny-tensors": Update(
         "fashion-mnist", "benchmarks.codec_inputs:tiny_layers", 256, 2, 2, Recipe()
     ),
 }
+HALVED = "mnist-mlp-float16", "cifar-vgg16-float16"
 
 
 def load_input(name: str, options: argparse.Namespace) -> Pair:
     """Weights and the reference that they were trained from. `add_data_options` makes `options`."""
     if name in UPDATES:
         return load_update(name, UPDATES[name], options)
+    if name in HALVED:
+        weights, reference = load_input(name.removesuffix("-float16"), options)
+        return _as_float16(weights), _as_float16(reference)
     if name in SIZES:
         return _resized(*load_input("distilgpt2-float32", options), SIZES[name])
     paths = [options.cache / f"{name}.{part}.safetensors" for part in ("weights", "reference")]
@@ -56,6 +63,10 @@ def tiny_layers(num_classes: int) -> nn.Module:
     blocks = [_Block(nn.LayerNorm(16), nn.Linear(16, 16)) for _ in range(499)]
     stem = nn.AvgPool2d(4), nn.Flatten(), nn.Linear(49, 16)
     return nn.Sequential(*stem, *blocks, nn.Linear(16, num_classes))
+
+
+def _as_float16(model: Weights) -> Weights:
+    return {name: a.astype(np.float16) if a.dtype.kind == "f" else a for name, a in model.items()}
 
 
 def _resized(weights: Weights, reference: Weights, nbytes: int) -> Pair:
@@ -118,4 +129,4 @@ FINE_TUNED: dict[str, Callable[[], Pair]] = {
     "lora-float32": partial(_fine_tuned, torch.float32, lora=True),
     "lora-bfloat16": partial(_fine_tuned, torch.bfloat16, lora=True),
 }
-INPUTS = (*FINE_TUNED, *UPDATES, *SIZES)
+INPUTS = (*FINE_TUNED, *UPDATES, *HALVED, *SIZES)

@@ -1,4 +1,4 @@
-"""Every codec on inputs that none was tuned on, on Linux: python -m benchmarks.codec_timing
+"""Every codec's time and memory, on Linux: python -m benchmarks.codec_timing
 
 Codecs use every core that they may. Memory is the growth of the process, result included.
 """
@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from statistics import geometric_mean
 from typing import Any
 
 from benchmarks.codec_inputs import INPUTS, SIZES, load_input
@@ -51,6 +52,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     warm_up(["pcodec", *options.codecs])
     costs: dict[str, dict[str, Cost]] = {}
+    speed_ups = []
     print("\n`pcodec` beside ZipNN delta; times are to encode and decode.\n")
     ratios = "`pcodec` ratio", "ZipNN ratio"
     print_header("Input", "MB", "Tensors", *ratios, "`pcodec`, ms", "ZipNN, ms", "Speed-up")
@@ -64,8 +66,10 @@ def run(options: argparse.Namespace) -> None:
         # It gets the better of its two ways for size, and again for time.
         peer = [_cost(Zipnn(reference, True, joined), weights) for joined in (True, False)]
         ratio, seconds = max(way.ratio for way in peer), min(way.seconds for way in peer)
-        times = 1000 * ours.seconds, 1000 * seconds, seconds / ours.seconds
+        speed_ups.append(seconds / ours.seconds)
+        times = 1000 * ours.seconds, 1000 * seconds, speed_ups[-1]
         print_row(name, ours.nbytes / 1e6, len(weights), ours.ratio, ratio, *times)
+    print_row("Geometric mean", *[""] * 6, geometric_mean(speed_ups))
 
     def table(title: str, names: list[str], cell: Callable[[Cost], str]) -> None:
         if names:

@@ -39,10 +39,10 @@ USUAL_REST = 0.4
 # The step of an update that is fed back, in multiples of its root mean square.
 FED_BACK_STEP = 4.5
 # The squared step is at most this share of the weights' power.
-STEP_TO_WEIGHTS = 0.12
+STEP_TO_WEIGHTS = 0.045
 # That limit stops at this step, since finer factors would mostly carry the uplinks' noise. Small
 # layers have little such noise. They need the limit most where they start at zero, as LoRA's do.
-FINEST_STEP = 2.0
+FINEST_STEP = 1.65
 # A sketch brings the error down to these shares of the squared step and of the weights' power.
 ERROR_TO_STEP = 0.2
 ERROR_TO_WEIGHTS = 0.06
@@ -55,6 +55,8 @@ LEAST_CAPTURED = 0.05
 SHALLOW, DEEP = 4, 12
 # Clients learn again what a download leaves out, which slows a deep model down.
 DEEP_STEP = 3.5
+# With that step, the limit by the weights may be looser.
+DEEP_STEP_TO_WEIGHTS, DEEP_FINEST_STEP = 0.12, 2.0
 # Downloads leave out most of the noise, so no client mends it. It adds up in the server's model.
 DEEP_NOISE_TO_UPDATE = 0.2
 
@@ -76,7 +78,8 @@ class Precision:
             return math.sqrt(STEP_TO_NOISE * (noise + rest) * power)
         # In a large model, fine steps for the smaller layers cost little.
         largeness = _largeness(size, max(LARGE, self.job.layer_size))
-        by_weights = max(math.sqrt(STEP_TO_WEIGHTS / strain), FINEST_STEP * largeness**2)
+        finest = self._by_depth(FINEST_STEP, DEEP_FINEST_STEP) * largeness**2
+        by_weights = max(math.sqrt(self._step_to_weights / strain), finest)
         return min(self._fed_back_step * largeness, by_weights) * math.sqrt(power / self.quality)
 
     def share(self, size: int, power: float, strain: float, rest: float) -> float:
@@ -93,7 +96,7 @@ class Precision:
         """The steps of small tensors, in multiples of each one's root mean square."""
         fineness = np.minimum(sizes / LARGE, 1) ** SIZE_EXPONENT / math.sqrt(self.quality)
         if not self.avoids_bias:
-            by_weights = np.sqrt(STEP_TO_WEIGHTS / self.quality / strains)
+            by_weights = np.sqrt(self._step_to_weights / self.quality / strains)
             return np.asarray(np.minimum(self._fed_back_step * fineness, by_weights))
         # Rounding at random adds a sixth of a squared step.
         if self.job.alone:
@@ -122,6 +125,10 @@ class Precision:
     @property
     def _fed_back_step(self) -> float:
         return self._by_depth(FED_BACK_STEP, DEEP_STEP)
+
+    @property
+    def _step_to_weights(self) -> float:
+        return self._by_depth(STEP_TO_WEIGHTS, DEEP_STEP_TO_WEIGHTS)
 
     @property
     def _cohort(self) -> int:
