@@ -10,7 +10,7 @@ import xxhash
 
 from fl_app.codecs import entropy
 from fl_app.codecs.layout import Array, Layout
-from fl_app.codecs.reader import PayloadError, Reader, with_length
+from fl_app.codecs.reader import PayloadError, Reader, require, with_length
 from fl_app.codecs.reference import Reference
 
 type Piece = bytes | Array
@@ -92,6 +92,7 @@ class Frame:
             )
         has_reference = reader.byte()
         spec = str(reader.take(reader.byte()), "ascii", "replace")
+        require(spec.isprintable(), "its codec's name has control characters")
         packed_layout = reader.sized()
         if not has_reference:
             return cls(version, spec, packed_layout, reader, None)

@@ -76,3 +76,8 @@ def test_decoding_takes_a_small_multiple_of_the_result(spec):
     model, reference = ({"w": array} for array in trained((500, 400)))
     payload = get_codec(spec).encode(model, reference, seed=0)
     assert peak_bytes(lambda: decode(payload, reference)) < 5 * model["w"].nbytes
+
+
+def test_a_codecs_name_with_control_characters_is_not_repeated():
+    with pytest.raises(PayloadError, match=r"control characters$"):
+        decode(sealed("\0" * 255, b"[]", b""))
