@@ -39,6 +39,11 @@ def difference(new: Array, old: Array | None) -> Array:
         return np.asarray(np.subtract(new, old, dtype=wide))
 
 
+def peak_of(change: Array) -> float:
+    """The largest magnitude, found without a copy."""
+    return max(float(change.max()), -float(change.min()))
+
+
 def may_be_variance(*tensors: Array | None) -> bool:
     """Whether these are vectors with nothing negative. Names cannot tell: they may be numbers."""
     return all(

@@ -8,12 +8,11 @@ import numpy as np
 
 from fl_app.codecs.blocks import float32_windows
 from fl_app.codecs.layout import Array
+from fl_app.codecs.lossless import SHORT_LINE
 from fl_app.codecs.reader import Reader, require, with_length
 
 LARGEST_LEVEL = 2**22 - 1
 ORIGIN = np.float32(1.5 * 2**23)
-# Shorter lines are not searched for predictors.
-SHORT_LINE = 128
 
 
 def encode_levels(levels: Array) -> bytes:

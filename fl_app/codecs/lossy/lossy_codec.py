@@ -9,7 +9,14 @@ from functools import lru_cache, partial
 import numpy as np
 
 from fl_app.codecs.base import Codec, Job
-from fl_app.codecs.changes import changed, difference, has_new_faults, is_float, may_be_variance
+from fl_app.codecs.changes import (
+    changed,
+    difference,
+    has_new_faults,
+    is_float,
+    may_be_variance,
+    peak_of,
+)
 from fl_app.codecs.container import Piece
 from fl_app.codecs.fields import FieldReader, FieldWriter
 from fl_app.codecs.layout import Array, Arrays, Layout, Tensor
@@ -128,7 +135,7 @@ class LossyCodec(Codec):
         is_change = name in job.changes and held is not None
         start = None if is_change else held
         change = difference(weights, start)
-        peak = _peak(change)
+        peak = peak_of(change)
         if not math.isfinite(peak) and name not in job.exact and has_new_faults(weights, start):
             raise NotFiniteError(f"the update has NaN or infinity in {name}")
         exponent = math.frexp(peak)[1]
@@ -139,7 +146,7 @@ class LossyCodec(Codec):
         if start is not None and peak and (decay := self.take_out_decay(change, start)):
             out.count(DECAYED)
             out.scalar(decay)
-            exponent = math.frexp(peak := _peak(change))[1]
+            exponent = math.frexp(peak := peak_of(change))[1]
         zeros = self._zeros_to_keep(weights, change, held, is_change) if peak else None
         if zeros or is_change:
             out.count(PREFIX + is_change + 2 * (zeros.listing if zeros else Listing.NO_ZEROS))
@@ -203,10 +210,6 @@ def _decayed(start: Array | None, decay: float) -> Array:
         raise PayloadError("the payload is malformed: it decays a missing reference")
     with np.errstate(all="ignore"):
         return changed(start, difference(start, None) * np.float32(decay), start.dtype)
-
-
-def _peak(change: Array) -> float:
-    return max(float(change.max()), -float(change.min()))
 
 
 def _scaled(change: Array, exponent: int) -> Array:

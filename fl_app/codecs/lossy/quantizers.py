@@ -7,6 +7,7 @@ from typing import Annotated, ClassVar
 import numpy as np
 from pydantic import Field
 
+from fl_app.codecs.changes import peak_of
 from fl_app.codecs.fields import FieldReader, FieldWriter, Kind
 from fl_app.codecs.layout import Array
 from fl_app.codecs.lossy.lossy_codec import LossyCodec, Shape
@@ -41,13 +42,10 @@ class Int8(Quantizer):
 
     def encode_update(self, update: Update, out: FieldWriter) -> None:
         values = update.values
-        step = float(
-            np.float32(max(float(values.max()), -float(values.min())) / self.largest_level)
-        )
+        step = float(np.float32(peak_of(values) / self.largest_level))
         values /= step or 1
         np.rint(values, out=values)
-        sample = values.flat[:: values.size // SAMPLE | 1]
-        if values.size >= MANY_LEVELS and np.abs(sample).mean() >= DENSE_LEVEL:
+        if values.size >= MANY_LEVELS and _mean_size(values) >= DENSE_LEVEL:
             out.scalar(-step)
             out.levels(values)
         else:
@@ -160,6 +158,10 @@ class Floats(Quantizer):
 
     def decode_update(self, shape: Shape, fields: FieldReader) -> Array:
         return fields.floats(shape)
+
+
+def _mean_size(values: Array) -> float:
+    return float(np.abs(values.flat[:: values.size // SAMPLE | 1]).mean())
 
 
 def round_at_random(values: Array, update: Update) -> Array:
